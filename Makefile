@@ -1,0 +1,33 @@
+# Each target sets up what is missing, builds, and then does its job.
+ENV := scripts/with-env
+# A file that includes LibTorch takes the compiler up to 2 GB.
+JOBS ?= $(shell n=$$(nproc); echo $$((n < 8 ? n : 8)))
+
+.PHONY: build toolchain test lint format demo clean
+
+build: build/build.ninja
+	@$(ENV) cmake --build build --parallel $(JOBS)
+
+toolchain:
+	@scripts/create-toolchain
+
+build/build.ninja: environment.yml | toolchain
+	$(ENV) cmake -S . -B build -G Ninja -DCMAKE_CXX_COMPILER_LAUNCHER=ccache \
+	  -DRELIGHT_WARNINGS_AS_ERRORS=ON
+	@touch $@
+
+test: build
+	$(ENV) ctest --test-dir build --output-on-failure --no-tests=error
+
+demo: build/build.ninja
+	@$(ENV) cmake --build build --parallel $(JOBS) --target relight-train
+	@$(ENV) python examples/demo.py
+
+lint: build/build.ninja
+	$(ENV) scripts/lint $(JOBS)
+
+format: toolchain
+	$(ENV) scripts/lint --fix
+
+clean:
+	rm -rf build

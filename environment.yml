@@ -1,0 +1,28 @@
+# The toolchain that `make` creates in .toolchain/. Python, PyTorch, NumPy and h5py are the
+# tests' oracles; PyTorch also brings LibTorch.
+name: relight
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - gxx_linux-64=14.4
+  - cmake=4.4
+  - ninja=1.13
+  - ccache=4.14
+  - openmpi=5.0.11
+  - hdf5=1.14.6=mpi_openmpi*
+  - pytorch=2.14.1=cpu*
+  - libdeflate=1.26
+  - zlib=1.3
+  - nlohmann_json=3.12
+  - cli11=2.7
+  - gtest=1.17
+  - gmock=1.17
+  - python=3.13
+  - numpy=2.5
+  - h5py=3.16=mpi_openmpi*
+  - pytest=9.1
+  - clang-tools=22.1
+  - ruff=0.16
+  - mypy=1.20
+  - shellcheck=0.11
