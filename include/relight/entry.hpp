@@ -1,0 +1,165 @@
+#pragma once
+
+#include <concepts>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "relight/generator.hpp"
+#include "relight/tensor.hpp"
+#include "relight/value.hpp"
+
+namespace relight {
+
+namespace detail {
+class Walk;
+struct Tracked;
+}  // namespace detail
+
+/// Says how objects of type T are tracked. Specialize it for a type that you cannot change, with
+/// `static void declare(T& object, const Entry& entry)`. A type that only refers to its state,
+/// as a pointer does, also sets `static constexpr bool is_handle = true`: temporaries of it can
+/// then be tracked.
+template <class T>
+struct Adapter;
+
+namespace detail {
+template <class T>
+concept Trackable = std::is_lvalue_reference_v<T> || Adapter<std::remove_cvref_t<T>>::is_handle;
+}
+
+/// The type and the global shape of a tensor in the file.
+struct StoredTensor {
+  DType dtype = DType::float32;
+  Shape shape{};
+};
+
+/// A named place in the state, on which an object declares what it holds. The same declarations
+/// serve saving and loading. They must not communicate, and while loading they must not change
+/// the object: the file may yet be refused. Valid only during the save or load that made it.
+class Entry {
+ public:
+  /// The place below this one. Nested keys are joined by dots. A key may be any bytes.
+  Entry operator[](std::string_view key) const;
+  /// The same place, with another placement for it and all below it.
+  [[nodiscard]] Entry with(Placement placement) const;
+
+  /// Declares anything that State::track accepts. A variable must outlive the save or load.
+  template <class T>
+  void track(T&& object) const {
+    static_assert(detail::Trackable<T>, "a load into a temporary would be lost");
+    name_errors([&] { Adapter<std::remove_cvref_t<T>>::declare(std::forward<T>(object), *this); });
+  }
+
+  /// Declares a value. While saving, stores `current` and returns nothing. While loading, returns
+  /// the file's value, if it has one: check it now, and assign it in `on_loaded`.
+  [[nodiscard]] std::optional<Value> exchange(Value current) const;
+
+  [[nodiscard]] bool loading() const;
+  /// The tensor that the file holds here, for state that is allocated on demand.
+  [[nodiscard]] std::optional<StoredTensor> stored() const;
+  /// The keys below this place in the file, sorted, as they are after any key mapping.
+  [[nodiscard]] std::vector<std::string> stored_keys() const;
+  /// Runs `apply` once every rank has accepted the file and every tensor is verified.
+  void on_loaded(std::function<void()> apply) const;
+  /// Tells the load's report that the run will not go on exactly as the saved one would have.
+  void note_inexact(std::string_view reason) const;
+
+  /// Runs `declare` after all tracked objects have declared theirs, so that `beside` sees them.
+  void declare_last(std::function<void()> declare) const;
+  /// A place for state that goes with a tracked tensor, as moments go with a parameter. It lies
+  /// below this one and is named after that tensor. If `parameter` is a slice of it, or it is a
+  /// shard itself, tensors declared there are sharded alike. Nothing if it is not tracked.
+  [[nodiscard]] std::optional<Entry> beside(const TensorView& parameter) const;
+
+  /// The placement in force here, unless it was left to the type of the object.
+  [[nodiscard]] std::optional<Placement> placement() const;
+  /// As reports and the file's index show it: `model/blocks.0.attn.weight`.
+  [[nodiscard]] std::string name() const;
+
+ private:
+  friend class detail::Walk;
+  friend struct Adapter<TensorView>;
+  friend struct Adapter<ShardedTensor>;
+  friend struct Adapter<std::shared_ptr<Generator>>;
+
+  Entry(detail::Walk& walk, const detail::Tracked& tracked) : walk_(&walk), tracked_(&tracked) {}
+  void name_errors(const std::function<void()>& action) const;
+  [[nodiscard]] std::optional<std::string> stored_key() const;
+
+  detail::Walk* walk_;
+  const detail::Tracked* tracked_;
+  std::optional<std::string> key_;
+  std::optional<Placement> placement_;
+};
+
+/// An object of your own that is part of the state.
+class Stateful {
+ public:
+  virtual ~Stateful() = default;
+  /// For example: `entry["count"].track(count_); entry["table"].track(relight::view(table_));`
+  virtual void declare(const Entry& entry) = 0;
+};
+
+template <>
+struct Adapter<TensorView> {
+  static constexpr bool is_handle = true;
+  static void declare(const TensorView& tensor, const Entry& entry);
+};
+
+template <>
+struct Adapter<ShardedTensor> {
+  static constexpr bool is_handle = true;
+  static void declare(const ShardedTensor& tensor, const Entry& entry);
+};
+
+template <>
+struct Adapter<std::shared_ptr<Generator>> {
+  static constexpr bool is_handle = true;
+  static void declare(const std::shared_ptr<Generator>& generator, const Entry& entry);
+};
+
+template <std::derived_from<Generator> T>
+struct Adapter<T> {
+  static void declare(T& generator, const Entry& entry) {
+    entry.track(std::shared_ptr<Generator>(std::shared_ptr<void>(), &generator));
+  }
+};
+
+template <std::derived_from<Stateful> T>
+struct Adapter<T> {
+  static void declare(Stateful& object, const Entry& entry) { object.declare(entry); }
+};
+
+template <detail::Plain T>
+struct Adapter<T> {
+  static void declare(T& variable, const Entry& entry) {
+    if (const auto stored = entry.exchange(Value::of(variable))) {
+      entry.on_loaded([&variable, loaded = stored->template as<T>()] { variable = loaded; });
+    }
+  }
+};
+
+namespace detail {
+[[noreturn]] void throw_null_pointer();
+}  // namespace detail
+
+template <class T>
+struct Adapter<std::shared_ptr<T>> {
+  static constexpr bool is_handle = true;
+  static void declare(const std::shared_ptr<T>& pointer, const Entry& entry) {
+    if (!pointer) detail::throw_null_pointer();
+    if constexpr (std::derived_from<T, Generator>) {
+      entry.track(std::shared_ptr<Generator>(pointer));
+    } else {
+      entry.track(*pointer);
+    }
+  }
+};
+
+}  // namespace relight

@@ -1,0 +1,134 @@
+#pragma once
+
+#include <array>
+#include <concepts>
+#include <cstdint>
+#include <iterator>
+#include <memory>
+#include <optional>
+#include <random>
+#include <ranges>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "relight/generator.hpp"
+#include "relight/mpi.hpp"
+#include "relight/state.hpp"
+#include "relight/std_random.hpp"
+
+namespace relight {
+
+namespace detail {
+/// What CPython and NumPy's legacy generator share: MT19937 and one cached gaussian.
+class TwisterGenerator : public Generator {
+ public:
+  /// Uniform in [0, 1), with 53 random bits.
+  double random();
+  double uniform(double low, double high);
+
+  [[nodiscard]] Value state() const override;
+  void check_state(const Value& state) const override;
+  void set_state(const Value& state) override;
+  void reseed(std::uint64_t seed) override;
+
+ protected:
+  std::mt19937 engine_;
+  std::optional<double> spare_gaussian_;
+};
+}  // namespace detail
+
+/// CPython's `random.Random`, draw for draw. Bad arguments throw UsageError.
+class PythonRandom final : public detail::TwisterGenerator {
+ public:
+  PythonRandom() { seed(0); }
+  template <std::integral T>
+  explicit PythonRandom(T number) {
+    seed(number);
+  }
+
+  template <std::integral T>
+  void seed(T number) {
+    const auto bits = static_cast<std::uint64_t>(number);
+    const std::uint64_t size = std::cmp_less(number, 0) ? 0 - bits : bits;
+    seed(std::array{static_cast<std::uint32_t>(size), static_cast<std::uint32_t>(size >> 32)});
+  }
+  /// An integer of any size, least significant word first.
+  void seed(std::span<const std::uint32_t> words);
+
+  /// Up to 64 bits.
+  std::uint64_t getrandbits(int bits);
+  /// `getrandbits` of any size, least significant word first.
+  std::vector<std::uint32_t> getrandwords(std::size_t bits);
+  std::int64_t randrange(std::int64_t stop) { return randrange(0, stop); }
+  std::int64_t randrange(std::int64_t start, std::int64_t stop, std::int64_t step = 1);
+  double gauss(double mu = 0, double sigma = 1);
+
+  template <std::ranges::random_access_range Range>
+  void shuffle(Range&& items) {
+    const auto first = std::ranges::begin(items);
+    for (auto i = std::ranges::distance(items) - 1; i > 0; --i) {
+      std::iter_swap(first + i, first + randrange(i + 1));
+    }
+  }
+};
+
+/// NumPy's legacy `RandomState`, draw for draw: `random`, `uniform` and `normal`.
+class NumpyRandomState final : public detail::TwisterGenerator {
+ public:
+  explicit NumpyRandomState(std::uint32_t number = 0) { seed(number); }
+
+  void seed(std::uint32_t number);
+  double normal(double mean = 0, double deviation = 1);
+};
+
+/// NumPy's `default_rng(seed)`, draw for draw: `random` and `uniform`.
+class NumpyPcg64 final : public Generator {
+ public:
+  explicit NumpyPcg64(std::uint64_t seed = 0) { reseed(seed); }
+
+  std::uint64_t random_raw();
+  double random();
+  double uniform(double low, double high);
+
+  [[nodiscard]] Value state() const override;
+  void check_state(const Value& state) const override;
+  void set_state(const Value& state) override;
+  void reseed(std::uint64_t seed) override;
+
+ private:
+  /// 128 bits each, high half first.
+  std::array<std::uint64_t, 2> state_{};
+  std::array<std::uint64_t, 2> increment_{};
+};
+
+/// The process-wide generators, which every State tracks. Not for several threads at once.
+PythonRandom& python_random();
+std::mt19937_64& std_engine();
+
+/// Seeds the process-wide generators, and LibTorch's if the program includes torch.hpp,
+/// differently on each rank. Local. Build a replicated model before this, and resume after it.
+void seed_all(const Communicator& comm, std::uint64_t seed);
+
+/// A seed for one data worker in one epoch. Use all of its 64 bits.
+std::uint64_t worker_seed(std::uint64_t seed, std::int64_t epoch, int rank, int worker);
+
+/// While it lives, draws do not count: it ends by putting back every generator that `state`
+/// tracks. So validation leaves training as it would have been. Saves and loads are refused
+/// meanwhile. With a seed, the draws are also the same each time. Local.
+class RandomScope {
+ public:
+  explicit RandomScope(const State& state, std::optional<std::uint64_t> seed = std::nullopt);
+  ~RandomScope();
+  RandomScope(const RandomScope&) = delete;
+  RandomScope& operator=(const RandomScope&) = delete;
+
+ private:
+  struct Saved {
+    std::shared_ptr<Generator> generator;
+    Value state;
+  };
+  std::vector<Saved> saved_;
+};
+
+}  // namespace relight

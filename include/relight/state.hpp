@@ -1,0 +1,81 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "relight/entry.hpp"
+
+namespace relight {
+
+/// What one rank has under a per-rank entry: nothing, a value or a contiguous tensor.
+using RankEntry = std::variant<std::monostate, Value, TensorView>;
+
+/// One per-rank entry of a file that another number of ranks wrote.
+struct Remap {
+  /// Empty for the tracked object itself.
+  std::string key{};
+  /// By the rank that saved it.
+  std::vector<RankEntry> saved{};
+  int rank = 0;
+  int world_size = 1;
+};
+
+struct TrackOptions {
+  /// By default generators and gradients are per rank, and all else is replicated.
+  std::optional<Placement> placement{};
+  /// Overrides `placement` for single keys, such as the sharded weights of a module.
+  std::function<std::optional<Placement>(const std::string& key)> placement_of{};
+  /// Gives the key in the file for a key of the object: a pipeline stage's `0.weight` may be the
+  /// model's `layers.6.weight`.
+  std::function<std::string(const std::string& key)> map_key{};
+  /// Gives this rank's part of each per-rank entry after a lenient change of the world size.
+  /// Returning nothing leaves the live entry as it is. Generators do not come here.
+  std::function<RankEntry(const Remap& remap)> remap{};
+};
+
+namespace detail {
+struct Tracked {
+  std::string name;
+  TrackOptions options;
+  std::function<void(const Entry&)> declare;
+};
+struct SavePlan;
+struct StateAccess;
+}  // namespace detail
+
+/// The objects that a checkpoint holds, by name. The process-wide generators are always among
+/// them, under the reserved name `relight`. Not for use by several threads at once.
+class State {
+ public:
+  /// Tracks a plain variable, a TensorView, a ShardedTensor, a Stateful, a Generator, a standard
+  /// engine or distribution (random.hpp) or a LibTorch object (torch.hpp). A variable is tracked
+  /// by reference and must outlive the State; a temporary view or pointer is kept. Ranks may
+  /// track different things. Local: throws UsageError on this rank if the name is taken.
+  template <class T>
+  State& track(std::string name, T&& object, TrackOptions options = {}) {
+    std::function<void(const Entry&)> declare;
+    if constexpr (std::is_lvalue_reference_v<T>) {
+      declare = [&object](const Entry& entry) { entry.track(object); };
+    } else {
+      static_assert(detail::Trackable<T>, "a load into a temporary would be lost");
+      declare = [held = std::forward<T>(object)](const Entry& entry) { entry.track(held); };
+    }
+    return add({std::move(name), std::move(options), std::move(declare)});
+  }
+
+ private:
+  friend struct detail::StateAccess;
+  State& add(detail::Tracked tracked);
+
+  std::vector<detail::Tracked> tracked_;
+  mutable std::shared_ptr<detail::SavePlan> last_plan_;
+};
+
+}  // namespace relight

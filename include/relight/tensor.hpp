@@ -1,0 +1,135 @@
+#pragma once
+
+#include <complex>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <ranges>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace relight {
+
+/// Element types, named as PyTorch names them.
+enum class DType {
+  boolean,
+  uint8,
+  uint16,
+  uint32,
+  uint64,
+  int8,
+  int16,
+  int32,
+  int64,
+  float16,
+  bfloat16,
+  float32,
+  float64,
+  complex32,
+  bcomplex32,
+  complex64,
+  complex128,
+  float8_e5m2,
+  float8_e4m3fn,
+  float8_e5m2fnuz,
+  float8_e4m3fnuz,
+  float8_e8m0fnu,
+  float4_e2m1fn_x2,
+};
+
+std::size_t element_bytes(DType dtype);
+std::string_view name_of(DType dtype);
+
+using Shape = std::vector<std::int64_t>;
+
+/// A tensor in host memory. A save reads it and a load overwrites it; neither owns it.
+struct TensorView {
+  void* data = nullptr;
+  DType dtype = DType::float32;
+  /// Empty for a scalar.
+  Shape shape{};
+  /// In elements, possibly negative. Empty means contiguous and row-major.
+  Shape strides{};
+  /// Optional: keeps the memory alive for as long as Relight holds the view.
+  std::shared_ptr<void> owner{};
+};
+
+/// One box of a larger tensor: `offset` is where its first element lies.
+struct Shard {
+  Shape offset{};
+  TensorView tensor{};
+};
+
+/// The boxes of a global tensor that this rank holds. There may be none.
+struct ShardedTensor {
+  DType dtype = DType::float32;
+  Shape shape{};
+  std::vector<Shard> shards{};
+};
+
+template <class T>
+constexpr DType dtype_of() {
+  if constexpr (std::same_as<T, bool>) {
+    return DType::boolean;
+  } else if constexpr (std::integral<T>) {
+    constexpr bool sign = std::is_signed_v<T>;
+    if constexpr (sizeof(T) == 1) return sign ? DType::int8 : DType::uint8;
+    if constexpr (sizeof(T) == 2) return sign ? DType::int16 : DType::uint16;
+    if constexpr (sizeof(T) == 4) return sign ? DType::int32 : DType::uint32;
+    if constexpr (sizeof(T) == 8) return sign ? DType::int64 : DType::uint64;
+  } else if constexpr (std::same_as<T, float>) {
+    return DType::float32;
+  } else if constexpr (std::same_as<T, double>) {
+    return DType::float64;
+  } else if constexpr (std::same_as<T, std::complex<float>>) {
+    return DType::complex64;
+  } else {
+    static_assert(std::same_as<T, std::complex<double>>, "not a tensor element type");
+    return DType::complex128;
+  }
+}
+
+namespace detail {
+TensorView checked_view(void* data, DType dtype, std::size_t elements, Shape shape);
+}
+
+/// Views a vector, array or span as a row-major tensor. Its elements must not move afterwards.
+template <std::ranges::contiguous_range Range>
+  requires std::ranges::borrowed_range<Range>
+TensorView view(Range&& elements, Shape shape) {
+  return detail::checked_view(std::ranges::data(elements),
+                              dtype_of<std::ranges::range_value_t<Range>>(),
+                              std::ranges::size(elements), std::move(shape));
+}
+
+template <std::ranges::contiguous_range Range>
+  requires std::ranges::borrowed_range<Range>
+TensorView view(Range&& elements) {
+  return view(elements, {static_cast<std::int64_t>(std::ranges::size(elements))});
+}
+
+/// How the ranks' copies of an entry relate to each other.
+struct Placement {
+  enum class Kind { replicated, per_rank, sharded, flat };
+
+  /// The same on every rank that declares it. Copies that turn out to differ are all kept.
+  static Placement replicated() { return {}; }
+  /// Each rank has its own, of any shape, or none.
+  static Placement per_rank() { return {.kind = Kind::per_rank}; }
+  /// The tensor is the box at `offset` of a tensor of `global_shape`.
+  static Placement sharded(Shape global_shape, Shape offset) {
+    return {Kind::sharded, std::move(global_shape), std::move(offset)};
+  }
+  /// The tensor has one dimension: the flattened global tensor from element `first` on.
+  static Placement flat(Shape global_shape, std::int64_t first) {
+    return {Kind::flat, std::move(global_shape), {first}};
+  }
+
+  Kind kind = Kind::replicated;
+  Shape global_shape{};
+  Shape offset{};
+};
+
+}  // namespace relight

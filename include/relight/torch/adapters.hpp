@@ -1,0 +1,110 @@
+#pragma once
+
+#include <ATen/core/Generator.h>
+#include <ATen/core/Tensor.h>
+
+#include <concepts>
+#include <vector>
+
+#include "relight/entry.hpp"
+
+// Declared here to spare the minute that their headers would add to a build.
+namespace torch::nn {
+class Module;
+template <class Contained>
+class ModuleHolder;
+}  // namespace torch::nn
+
+namespace torch::optim {
+class LRScheduler;
+class Optimizer;
+class ReduceLROnPlateauScheduler;
+}  // namespace torch::optim
+
+// Makes LibTorch's objects trackable, and its default CPU generator one of the process-wide ones.
+namespace relight {
+
+/// The tensor's own memory, which the view keeps alive. For a Shard. Throws UsageError unless it
+/// is a dense tensor on the CPU whose bytes are its values.
+TensorView view(const at::Tensor& tensor);
+
+/// The gradients of tracked parameters, for a save in the middle of an accumulation:
+/// `track("gradients", relight::Gradients{model->parameters()})`. Per rank by default.
+struct Gradients {
+  std::vector<at::Tensor> parameters;
+};
+
+namespace detail {
+bool register_torch_generators();
+inline const bool torch_generators_registered = register_torch_generators();
+
+void declare_module(const torch::nn::Module& module, const Entry& entry);
+void declare_optimizer(torch::optim::Optimizer& optimizer, const Entry& entry);
+void declare_scheduler(torch::optim::LRScheduler& scheduler, const Entry& entry);
+
+/// A class that is a Stateful too says for itself what it holds.
+template <class T, class Base>
+concept TorchKind = std::derived_from<T, Base> && !std::derived_from<T, Stateful>;
+}  // namespace detail
+
+/// Loaded in place. An undefined variable saves nothing, and a load allocates it.
+template <>
+struct Adapter<at::Tensor> {
+  static constexpr bool is_handle = true;
+  static void declare(const at::Tensor& tensor, const Entry& entry);
+  static void declare(at::Tensor& variable, const Entry& entry);
+};
+
+template <>
+struct Adapter<at::Generator> {
+  static constexpr bool is_handle = true;
+  static void declare(const at::Generator& generator, const Entry& entry);
+};
+
+template <>
+struct Adapter<Gradients> {
+  static constexpr bool is_handle = true;
+  static void declare(const Gradients& gradients, const Entry& entry);
+};
+
+/// Parameters and buffers, under the names that the module gives them.
+template <detail::TorchKind<torch::nn::Module> T>
+struct Adapter<T> {
+  static void declare(const T& module, const Entry& entry) {
+    detail::declare_module(module, entry);
+  }
+};
+
+template <class T>
+  requires std::derived_from<T, torch::nn::ModuleHolder<typename T::ContainedType>>
+struct Adapter<T> {
+  static constexpr bool is_handle = true;
+  static void declare(const T& holder, const Entry& entry) {
+    if (holder.is_empty()) detail::throw_null_pointer();
+    entry.track(holder.ptr());
+  }
+};
+
+/// SGD, Adam, AdamW, RMSprop, Adagrad or LBFGS, with its options. State is keyed by the names of
+/// the parameters, so they must be tracked too. An optimizer over slices of them is sharded.
+template <detail::TorchKind<torch::optim::Optimizer> T>
+struct Adapter<T> {
+  static void declare(T& optimizer, const Entry& entry) {
+    detail::declare_optimizer(optimizer, entry);
+  }
+};
+
+/// Its step count. The learning rates are the optimizer's.
+template <detail::TorchKind<torch::optim::LRScheduler> T>
+struct Adapter<T> {
+  static void declare(T& scheduler, const Entry& entry) {
+    detail::declare_scheduler(scheduler, entry);
+  }
+};
+
+template <std::derived_from<torch::optim::ReduceLROnPlateauScheduler> T>
+struct Adapter<T> {
+  static_assert(sizeof(T) == 0, "its state is private: use relight::PlateauScheduler");
+};
+
+}  // namespace relight

@@ -1,0 +1,25 @@
+set(core_folders base comm state rng data format io checkpoint run)
+list(TRANSFORM core_folders APPEND /*.cpp OUTPUT_VARIABLE core_patterns)
+file(GLOB core_sources CONFIGURE_DEPENDS ${core_patterns})
+
+add_library(relight_core ${core_sources})
+add_library(relight::core ALIAS relight_core)
+target_compile_features(relight_core PUBLIC cxx_std_20)
+target_include_directories(relight_core PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE .)
+target_include_directories(relight_core SYSTEM PRIVATE ${LIBDEFLATE_INCLUDE_DIR})
+target_compile_definitions(relight_core PRIVATE RELIGHT_VERSION="${PROJECT_VERSION}")
+# A fused multiply-add would change the last bit of Python's and NumPy's gaussians.
+target_compile_options(relight_core PRIVATE -ffp-contract=off)
+target_link_libraries(relight_core
+  PUBLIC MPI::MPI_CXX
+  PRIVATE relight_hdf5 ZLIB::ZLIB ${LIBDEFLATE_LIBRARY} nlohmann_json::nlohmann_json
+          Threads::Threads)
+
+if(RELIGHT_WITH_TORCH)
+  file(GLOB torch_sources CONFIGURE_DEPENDS torch/*.cpp)
+  add_library(relight_torch ${torch_sources})
+  add_library(relight::torch ALIAS relight_torch)
+  target_include_directories(relight_torch PRIVATE .)
+  target_compile_options(relight_torch PRIVATE -ffp-contract=off)
+  target_link_libraries(relight_torch PUBLIC relight::core ${TORCH_LIBRARIES})
+endif()

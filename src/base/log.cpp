@@ -1,0 +1,48 @@
+#include "base/log.hpp"
+
+#include <cstdio>
+#include <cstdlib>
+#include <mutex>
+#include <utility>
+
+#include "base/text.hpp"
+
+namespace relight {
+namespace {
+
+struct Destination {
+  std::mutex mutex;
+  LogHandler handler;
+};
+
+Destination& destination() {
+  static Destination instance;
+  return instance;
+}
+
+void write_to_stderr(LogLevel level, std::string_view line) {
+  const char* setting = std::getenv("RELIGHT_LOG");
+  const std::string_view least = setting != nullptr ? setting : "info";
+  const bool warning = level == LogLevel::warning;
+  if (least == "off" || (least == "warning" && !warning)) return;
+  std::fputs(detail::cat("relight: ", warning ? "warning: " : "", line, '\n').c_str(), stderr);
+}
+
+}  // namespace
+
+void set_log_handler(LogHandler handler) {
+  const std::scoped_lock lock(destination().mutex);
+  destination().handler = std::move(handler);
+}
+
+void detail::log(LogLevel level, std::string_view line) noexcept {
+  try {
+    const std::scoped_lock lock(destination().mutex);
+    const LogHandler& handler = destination().handler;
+    (handler ? handler : write_to_stderr)(level, printable(line));
+  } catch (...) {
+    std::fputs("relight: warning: the log handler threw an exception\n", stderr);
+  }
+}
+
+}  // namespace relight

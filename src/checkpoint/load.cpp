@@ -1,0 +1,114 @@
+#include "checkpoint/load.hpp"
+
+#include <algorithm>
+
+#include "base/clock.hpp"
+#include "base/text.hpp"
+#include "checkpoint/load_report.hpp"
+#include "checkpoint/save.hpp"
+#include "comm/agreement.hpp"
+#include "comm/consult.hpp"
+#include "rng/process_generators.hpp"
+#include "state/names.hpp"
+
+namespace relight {
+namespace detail {
+namespace {
+
+void check_arguments(Group& group, const std::filesystem::path& path,
+                     std::span<const Tracked> tracked, const LoadOptions& options) {
+  on_all(group, [&] {
+    check_file_path(path);
+    check_io_options(group, options.io, options.tuning);
+    require_no_random_scope();
+  });
+  Packer arguments;
+  arguments.put(path.native()).put(options.io).put(options.world).put(options.keys);
+  arguments.put(options.only).put(options.verify).put(options.new_ranks);
+  for (const auto& [from, to] : options.renames) arguments.put(from).put(to);
+  require_same(group, arguments.bytes(), "path and options to a load");
+
+  for (const std::string& name : options.only) {
+    if (!group.any(std::ranges::count(tracked, name, &Tracked::name) > 0)) {
+      throw UsageError(cat("`only` names ", quote(name), ", which no rank tracks"));
+    }
+  }
+}
+
+void require_replacing(Group& group, const std::filesystem::path& path, const LoadPlan& plan,
+                       const std::set<std::string>& overwritten) {
+  std::vector<std::string> left;
+  std::ranges::copy_if(plan.kept, std::back_inserter(left),
+                       [&](const std::string& name) { return overwritten.contains(name); });
+  left = union_of(group, left);
+  if (left.empty()) return;
+  throw IncompatibleError(cat(quote(path), " would not replace what a damaged checkpoint has ",
+                              "overwritten: ", list_some(left), ". Resume with verify = first."));
+}
+
+/// Runs the part of a load after which a failure no longer leaves the state as it was.
+void changing_state(std::string_view consequence, const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const Error&) {
+    Failure failure = Failure::current();
+    failure.message += cat(" (", consequence, ")");
+    failure.raise();
+  }
+}
+
+}  // namespace
+
+LoadReport load_file(Group& group, const std::filesystem::path& path, const State& state,
+                     const LoadOptions& options, std::set<std::string>& overwritten) {
+  const Stopwatch stopwatch;
+  const std::vector<Tracked> tracked = all_tracked(state);
+  check_arguments(group, path, tracked, options);
+
+  OpenCheckpoint checkpoint(group, path, options.io, options.tuning);
+  StoredEntries entries;
+  on_all(group, [&] { entries = list_entries(checkpoint.contents(), options); });
+  const OwnEntries own = OwnEntries::read(group, checkpoint, entries, tracked, options.world);
+
+  LoadSink sink(group, checkpoint, entries, own, options);
+  on_all(group, [&] {
+    try {
+      Walk::run(tracked, sink,
+                [&](const Tracked& object) { return is_chosen(options, escape(object.name)); });
+    } catch (const IncompatibleError&) {
+      rethrow_with(cat(quote(path), " does not fit"));
+    }
+  });
+  const LoadPlan plan = sink.take_plan();
+  LoadReport report = judge_load(group, path, checkpoint.contents(), entries, plan, options);
+  require_replacing(group, path, plan, overwritten);
+  if (options.verify == Verify::first) checkpoint.verify(plan.pieces);
+
+  overwritten.insert(plan.filled.begin(), plan.filled.end());
+  changing_state("live tensors were overwritten", [&] {
+    checkpoint.read(plan.pieces);
+    on_all(group, [&] {
+      for (const auto& check : plan.checks) check();
+    });
+  });
+  changing_state("the state is partly loaded", [&] {
+    on_all(group, [&] {
+      for (const auto& change : plan.changes) change();
+    });
+  });
+  report.io = checkpoint.io();
+  report.seconds = stopwatch.seconds();
+  return report;
+}
+
+}  // namespace detail
+
+LoadReport load(const Communicator& comm, const std::filesystem::path& path, State& state,
+                const LoadOptions& options) {
+  return detail::with_group(comm, [&](detail::Group& group) {
+    std::set<std::string> overwritten;
+    return detail::load_file(group, path, state, options, overwritten);
+  });
+}
+
+}  // namespace relight

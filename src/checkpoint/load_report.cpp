@@ -1,0 +1,89 @@
+#include "checkpoint/load_report.hpp"
+
+#include <algorithm>
+
+#include "base/text.hpp"
+#include "comm/consult.hpp"
+#include "state/names.hpp"
+
+namespace relight::detail {
+namespace {
+
+using Names = std::vector<std::string>;
+
+/// The library's own entries come and go with the front end, so they never make a load fail.
+Names users_only(Names names) {
+  std::erase_if(names, is_reserved);
+  return names;
+}
+
+/// Of those, only the generators are worth a word; the rest is a Run's bookkeeping.
+bool is_bookkeeping(std::string_view name) { return is_reserved(name) && !key_part(name); }
+
+void refuse_keys(const LoadReport& report) {
+  const Names missing = users_only(report.missing);
+  const Names unused = users_only(report.unused);
+  if (missing.empty() && unused.empty()) return;
+  throw IncompatibleError(
+      cat(quote(report.path), " has other entries than the state.",
+          missing.empty() ? "" : " Missing from the file: " + list_some(missing) + ".",
+          unused.empty() ? "" : " Not asked for: " + list_some(unused) + ".",
+          " Load with keys = lenient to skip them, or choose parts with `only`."));
+}
+
+void explain_inexactness(LoadReport& report, int world_size, bool partial) {
+  Names& reasons = report.inexact_because;
+  if (report.saved_world_size != world_size) {
+    reasons.push_back(
+        cat("the world size was ", report.saved_world_size, " and is now ", world_size));
+  } else if (!report.remapped.empty()) {
+    reasons.push_back("some ranks got another's copy of " + list_some(report.remapped));
+  }
+  if (!report.missing.empty()) reasons.push_back("the file lacks " + list_some(report.missing));
+  if (!report.unused.empty()) reasons.push_back("nothing took " + list_some(report.unused));
+  if (partial) reasons.emplace_back("only some parts were loaded");
+}
+
+}  // namespace
+
+LoadReport judge_load(Group& group, const std::filesystem::path& path, const Contents& contents,
+                      const StoredEntries& entries, const LoadPlan& plan,
+                      const LoadOptions& options) {
+  LoadReport report{
+      .path = path, .step = contents.summary.step, .saved_world_size = contents.summary.world_size};
+  std::vector<std::uint64_t> uses = plan.uses;
+  group.all_reduce(uses, Group::Reduction::bit_or);
+  Names per_rank;
+  for (const auto& [name, entry] : entries) {
+    if (is_bookkeeping(name)) continue;
+    const std::uint64_t use = uses[entry.number];
+    if (use == 0) {
+      report.unused.push_back(name);
+    } else {
+      ((use & LoadPlan::remapped) != 0 ? report.remapped : report.restored).push_back(name);
+      if (entry.per_rank()) per_rank.push_back(name);
+    }
+  }
+  if (report.saved_world_size != group.size() && options.world == Match::strict &&
+      !per_rank.empty()) {
+    throw IncompatibleError(cat(quote(path), " was saved by ", report.saved_world_size,
+                                " ranks, and this job has ", group.size(), ". Run on ",
+                                report.saved_world_size, ", load with world = lenient, or use ",
+                                "`only` to leave out the per-rank entries: ", list_some(per_rank)));
+  }
+  if (const Names mismatches = union_of(group, plan.mismatches); !mismatches.empty()) {
+    throw IncompatibleError(cat(quote(path), " does not fit: ", list_some(mismatches, "; ")));
+  }
+  report.missing = union_of(group, plan.missing);
+  std::erase_if(report.missing, is_bookkeeping);
+  if (options.keys == Match::strict) refuse_keys(report);
+
+  report.generators = union_of(group, plan.generators);
+  report.inexact_because = union_of(group, plan.inexact_because);
+  const std::size_t in_file =
+      contents.tensors.size() + contents.values.size() + contents.entries.per_rank.size();
+  explain_inexactness(report, group.size(), entries.size() < in_file);
+  return report;
+}
+
+}  // namespace relight::detail

@@ -1,0 +1,233 @@
+#include "checkpoint/load_sink.hpp"
+
+#include "base/hash.hpp"
+#include "state/tensor_bytes.hpp"
+
+namespace relight::detail {
+namespace {
+
+/// Catches broadcast views, where one element in memory stands for many in the file.
+void require_writable(const TensorView& tensor) {
+  for (std::size_t d = 0; d < tensor.shape.size(); ++d) {
+    if (tensor.shape[d] > 1 && tensor.strides[d] == 0) {
+      throw UsageError("cannot load into an expanded view, whose elements share memory");
+    }
+  }
+}
+
+}  // namespace
+
+LoadSink::LoadSink(const Group& group, const OpenCheckpoint& checkpoint,
+                   const StoredEntries& entries, const OwnEntries& own, const LoadOptions& options)
+    : rank_(static_cast<std::size_t>(group.rank())),
+      checkpoint_(checkpoint),
+      entries_(entries),
+      own_(own),
+      options_(options),
+      resized_(checkpoint.contents().summary.world_size != group.size()) {
+  plan_.uses.resize(entries.size());
+}
+
+const StoredEntry* LoadSink::ask_for(const std::string& name) {
+  const auto found = entries_.find(name);
+  if (found == entries_.end()) {
+    plan_.missing.push_back(name);
+    return nullptr;
+  }
+  const StoredEntry& entry = found->second;
+  plan_.uses[entry.number] |= LoadPlan::asked;
+  if (resized_ && (entry.per_rank() || entry.differing))
+    plan_.uses[entry.number] |= LoadPlan::remapped;
+  return &entry;
+}
+
+void LoadSink::note_absent(const std::string& name) {
+  // After a resize it is expected: the rank keeps what it has.
+  if (!resized_) plan_.missing.push_back(name);
+}
+
+void LoadSink::note_mismatch(const std::string& name, std::string_view in_file,
+                             std::string_view in_state) {
+  plan_.mismatches.push_back(cat(name, " is ", in_file, " in the file but ", in_state, " here"));
+}
+
+const Value* LoadSink::own_value(const std::string& name, const StoredEntry& entry) const {
+  if (const auto given = own_.remapped.find(name); given != own_.remapped.end()) {
+    return std::get_if<Value>(&given->second);
+  }
+  const auto found = own_.own.values.find(entry.name_in_file);
+  return found == own_.own.values.end() ? nullptr : &found->second;
+}
+
+std::optional<StoredTensor> LoadSink::own_tensor(const std::string& name,
+                                                 const StoredEntry& entry) const {
+  if (entry.tensor != nullptr) return StoredTensor{entry.tensor->dtype, entry.tensor->shape};
+  if (const auto given = own_.remapped.find(name); given != own_.remapped.end()) {
+    const auto* tensor = std::get_if<TensorView>(&given->second);
+    if (tensor == nullptr) return std::nullopt;
+    return StoredTensor{tensor->dtype, tensor->shape};
+  }
+  const auto found = own_.own.tensors.find(entry.name_in_file);
+  if (found == own_.own.tensors.end()) return std::nullopt;
+  return StoredTensor{found->second.dtype, found->second.shape};
+}
+
+const RankTensor* LoadSink::own_copy(const StoredEntry& entry, const Shard& shard) const {
+  for (auto [copy, end] = own_.own.tensors.equal_range(entry.name_in_file); copy != end; ++copy) {
+    const RankTensor& stored = copy->second;
+    if (stored.dtype == shard.tensor.dtype && Box{stored.origin, stored.shape} == box_of(shard)) {
+      return &stored;
+    }
+  }
+  return nullptr;
+}
+
+void LoadSink::tensor(DeclaredTensor&& tensor) {
+  const StoredEntry* entry = ask_for(tensor.name);
+  const bool filled = entry != nullptr && fill(tensor, *entry);
+  (filled ? plan_.filled : plan_.kept).push_back(std::move(tensor.name));
+}
+
+bool LoadSink::fill(const DeclaredTensor& tensor, const StoredEntry& entry) {
+  const std::optional<StoredTensor> stored = own_tensor(tensor.name, entry);
+  if (!stored) {
+    if (entry.value != nullptr || own_value(tensor.name, entry) != nullptr) {
+      note_mismatch(tensor.name, "a value", describe(tensor.dtype, tensor.shape));
+    } else {
+      note_absent(tensor.name);
+    }
+    return false;
+  }
+  if (stored->dtype != tensor.dtype || stored->shape != tensor.shape) {
+    note_mismatch(tensor.name, describe(stored->dtype, stored->shape),
+                  describe(tensor.dtype, tensor.shape));
+    return false;
+  }
+  for (const Shard& shard : tensor.shards) fill_shard(tensor.name, entry, shard);
+  return true;
+}
+
+void LoadSink::fill_shard(const std::string& name, const StoredEntry& entry, const Shard& shard) {
+  require_writable(shard.tensor);
+  if (const auto given = own_.remapped.find(name); given != own_.remapped.end()) {
+    const auto& source = std::get<TensorView>(given->second);
+    if (source.shape == shard.tensor.shape) {
+      plan_.changes.emplace_back([source, target = shard.tensor] { copy_tensor(source, target); });
+      return;
+    }
+  } else if (const RankTensor* copy = own_copy(entry, shard)) {
+    const std::size_t region = checkpoint_.regions().of_rank_tensors(rank_);
+    add_piece(name, piece_in_row(region, copy->offset, shard.tensor));
+    return;
+  }
+  if (entry.per_rank()) {
+    note_mismatch(name, "per rank", "sharded");
+    return;
+  }
+  if (entry.differing) plan_.uses[entry.number] |= LoadPlan::remapped;
+  add_piece(name, {entry.region, box_of(shard), shard.tensor});
+}
+
+void LoadSink::add_piece(const std::string& name, Piece piece) {
+  const auto [target, is_new] =
+      targets_.try_emplace(storage_key(piece.memory), plan_.pieces.size(), name);
+  if (is_new) {
+    plan_.pieces.push_back(std::move(piece));
+    return;
+  }
+  const auto& [earlier_piece, earlier_name] = target->second;
+  const Piece& earlier = plan_.pieces[earlier_piece];
+  if (earlier.region == piece.region && earlier.box == piece.box) return;
+  std::string conflict =
+      cat(earlier_name, " and ", name, " share their memory here but differ in the file");
+  const FileRegions& regions = checkpoint_.regions();
+  const auto is_whole_tensor = [&](const Piece& one) {
+    return one.region < regions.tensor_count && one.box.extent == regions.all[one.region].shape;
+  };
+  if (is_whole_tensor(earlier) && is_whole_tensor(piece)) {
+    if (regions.all[earlier.region].crc != regions.all[piece.region].crc) {
+      plan_.mismatches.push_back(std::move(conflict));
+    }
+    return;
+  }
+  // The file has no checksums of these parts, so the second is read aside and compared.
+  const TensorView live =
+      std::exchange(piece.memory, allocate_tensor(piece.memory.dtype, piece.memory.shape));
+  plan_.checks.emplace_back([live, aside = piece.memory, conflict] {
+    if (crc_of(live) != crc_of(aside)) throw IncompatibleError(conflict);
+  });
+  plan_.pieces.push_back(std::move(piece));
+}
+
+std::optional<Value> LoadSink::find_value(const std::string& name, const StoredEntry& entry) {
+  if (const Value* own = own_value(name, entry)) return *own;
+  if (entry.value != nullptr) {
+    if (entry.differing) plan_.uses[entry.number] |= LoadPlan::remapped;
+    return *entry.value;
+  }
+  if (const auto tensor = own_tensor(name, entry)) {
+    note_mismatch(name, describe(tensor->dtype, tensor->shape), "a value");
+  } else {
+    note_absent(name);
+  }
+  return std::nullopt;
+}
+
+std::optional<Value> LoadSink::value(const std::string& name, bool /*per_rank*/,
+                                     Value&& /*current*/) {
+  const StoredEntry* entry = ask_for(name);
+  return entry != nullptr ? find_value(name, *entry) : std::nullopt;
+}
+
+void LoadSink::generator(const std::string& name, bool /*per_rank*/,
+                         const std::shared_ptr<Generator>& generator) {
+  plan_.generators.push_back(name);
+  const StoredEntry* entry = ask_for(name);
+  if (entry == nullptr) return;
+  std::optional<Value> state = find_value(name, *entry);
+  if (!state && options_.new_ranks == NewRanks::copy_rank_0) {
+    const auto found = own_.of_rank_0.values.find(entry->name_in_file);
+    if (found != own_.of_rank_0.values.end()) state = found->second;
+  }
+  if (state) {
+    generator->check_state(*state);
+    plan_.changes.emplace_back(
+        [generator, loaded = *std::move(state)] { generator->set_state(loaded); });
+  } else if (resized_) {
+    plan_.changes.emplace_back([generator, seed = fresh_seed(name)] { generator->reseed(seed); });
+  }
+}
+
+std::uint64_t LoadSink::fresh_seed(const std::string& name) {
+  // From the saved state alone, so that it repeats, and differs from run to run and step to step.
+  if (!file_seed_) {
+    const auto step = static_cast<std::uint64_t>(checkpoint_.contents().summary.step);
+    file_seed_ = mix(step, own_.of_rank_0.encode());
+  }
+  return mix(mix(*file_seed_, name), rank_);
+}
+
+std::optional<StoredTensor> LoadSink::stored(const std::string& name) {
+  const auto found = entries_.find(name);
+  return found == entries_.end() ? std::nullopt : own_tensor(name, found->second);
+}
+
+std::vector<std::string> LoadSink::stored_names(const std::string& prefix) {
+  std::vector<std::string> names;
+  for (auto at = entries_.lower_bound(prefix); at != entries_.end(); ++at) {
+    const auto& [name, entry] = *at;
+    if (!name.starts_with(prefix)) break;
+    if (!entry.per_rank() || own_value(name, entry) != nullptr || own_tensor(name, entry)) {
+      names.push_back(name);
+    }
+  }
+  return names;
+}
+
+void LoadSink::on_loaded(std::function<void()>&& apply) {
+  plan_.changes.push_back(std::move(apply));
+}
+
+void LoadSink::note_inexact(const std::string& reason) { plan_.inexact_because.push_back(reason); }
+
+}  // namespace relight::detail

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "checkpoint/own_entries.hpp"
+#include "state/walk.hpp"
+
+namespace relight::detail {
+
+/// What one rank has to do for a load, and what stands in its way. Nothing has changed yet.
+struct LoadPlan {
+  /// Bits of `uses`.
+  static constexpr std::uint64_t asked = 1;
+  static constexpr std::uint64_t remapped = 2;
+
+  std::vector<Piece> pieces;
+  /// To run once the pieces are verified, in this order.
+  std::vector<std::function<void()>> checks;
+  std::vector<std::function<void()>> changes;
+
+  /// By the number of the stored entry.
+  std::vector<std::uint64_t> uses;
+  std::vector<std::string> missing;
+  std::vector<std::string> mismatches;
+  std::vector<std::string> generators;
+  std::vector<std::string> inexact_because;
+  /// The tensors that the pieces overwrite, and those that were declared but stay as they are.
+  std::vector<std::string> filled;
+  std::vector<std::string> kept;
+};
+
+/// Matches what the tracked objects declare with what the file holds.
+class LoadSink final : public Sink {
+ public:
+  LoadSink(const Group& group, const OpenCheckpoint& checkpoint, const StoredEntries& entries,
+           const OwnEntries& own, const LoadOptions& options);
+
+  LoadPlan take_plan() { return std::move(plan_); }
+
+  void tensor(DeclaredTensor&& tensor) override;
+  std::optional<Value> value(const std::string& name, bool per_rank, Value&& current) override;
+  void generator(const std::string& name, bool per_rank,
+                 const std::shared_ptr<Generator>& generator) override;
+
+  [[nodiscard]] bool loading() const override { return true; }
+  std::optional<StoredTensor> stored(const std::string& name) override;
+  std::vector<std::string> stored_names(const std::string& prefix) override;
+  void on_loaded(std::function<void()>&& apply) override;
+  void note_inexact(const std::string& reason) override;
+
+ private:
+  /// Marks the entry as asked for, or as missing.
+  const StoredEntry* ask_for(const std::string& name);
+  void note_absent(const std::string& name);
+  void note_mismatch(const std::string& name, std::string_view in_file, std::string_view in_state);
+
+  [[nodiscard]] const Value* own_value(const std::string& name, const StoredEntry& entry) const;
+  [[nodiscard]] std::optional<StoredTensor> own_tensor(const std::string& name,
+                                                       const StoredEntry& entry) const;
+  [[nodiscard]] const RankTensor* own_copy(const StoredEntry& entry, const Shard& shard) const;
+  std::optional<Value> find_value(const std::string& name, const StoredEntry& entry);
+
+  bool fill(const DeclaredTensor& tensor, const StoredEntry& entry);
+  void fill_shard(const std::string& name, const StoredEntry& entry, const Shard& shard);
+  void add_piece(const std::string& name, Piece piece);
+  [[nodiscard]] std::uint64_t fresh_seed(const std::string& name);
+
+  std::size_t rank_;
+  const OpenCheckpoint& checkpoint_;
+  const StoredEntries& entries_;
+  const OwnEntries& own_;
+  const LoadOptions& options_;
+  bool resized_;
+  LoadPlan plan_;
+  /// By storage: the piece that fills it, and under which name.
+  std::unordered_map<std::string, std::pair<std::size_t, std::string>> targets_;
+  std::optional<std::uint64_t> file_seed_;
+};
+
+}  // namespace relight::detail

@@ -1,0 +1,73 @@
+#include "checkpoint/open_checkpoint.hpp"
+
+#include "base/text.hpp"
+#include "comm/agreement.hpp"
+#include "io/movers.hpp"
+
+namespace relight::detail {
+
+OpenCheckpoint::OpenCheckpoint(Group& group, const std::filesystem::path& path, Io io,
+                               const IoTuning& tuning)
+    : path_(path),
+      file_(group, path, Direction::read, io, tuning, share_metadata(group)),
+      regions_(contents_.tensors, contents_.rows, contents_.rank_documents_offset,
+               contents_.rank_tensors_offset) {}
+
+std::string OpenCheckpoint::share_metadata(Group& group) {
+  const std::string message = from_root(group, [&] {
+    const SealedFile file(path_);
+    Packer out;
+    out.put(file.seal_as_read());
+    for (const auto& [path, bytes] : file.read_sections()) out.put(path).put(bytes);
+    return out.take();
+  });
+  Unpacker in(message);
+  const std::string_view seal = in.get_text();
+  on_all(group, [&] {
+    Sections sections;
+    while (!in.done()) {
+      const std::string_view path = in.get_text();
+      sections.emplace(path, in.get_text());
+    }
+    contents_ = Contents::parse(path_, Seal::decode(seal).file_bytes, sections);
+  });
+  return std::string(seal);
+}
+
+RankDocuments OpenCheckpoint::read_documents(const std::set<std::size_t>& ranks) {
+  std::map<std::size_t, std::string> texts;
+  std::vector<Piece> pieces;
+  on_all(file_.group(), [&] {
+    for (const std::size_t rank : ranks) {
+      std::string& text = texts[rank];
+      text.resize(contents_.rows[rank].document.size);
+      if (text.empty()) continue;
+      pieces.push_back(piece_in_row(regions_.of_document(rank), 0, view_of_text(text)));
+    }
+  });
+  read(pieces);
+  RankDocuments documents;
+  on_all(file_.group(), [&] {
+    parse_or_damaged(path_, [&] {
+      for (const auto& [rank, text] : texts) {
+        documents[rank] = RankDocument::decode(text, contents_.rows[rank]);
+      }
+    });
+  });
+  return documents;
+}
+
+void OpenCheckpoint::read(std::span<const Piece> pieces) {
+  refuse(read_regions(file_, regions_.all, pieces));
+}
+
+void OpenCheckpoint::verify(std::span<const Piece> pieces) {
+  refuse(verify_regions(file_, regions_.all, pieces));
+}
+
+void OpenCheckpoint::refuse(std::span<const std::size_t> damaged_regions) const {
+  if (damaged_regions.empty()) return;
+  throw_damaged(path_, "wrong checksum of " + list_some(regions_.labels(damaged_regions)));
+}
+
+}  // namespace relight::detail

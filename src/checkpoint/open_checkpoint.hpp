@@ -1,0 +1,44 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <set>
+#include <span>
+
+#include "checkpoint/regions.hpp"
+#include "format/sealed_file.hpp"
+#include "io/shared_file.hpp"
+
+namespace relight::detail {
+
+using RankDocuments = std::map<std::size_t, RankDocument>;
+
+/// A checkpoint whose metadata is verified and known to every rank. All of it is collective, and
+/// failures are thrown on every rank.
+class OpenCheckpoint {
+ public:
+  OpenCheckpoint(Group& group, const std::filesystem::path& path, Io io, const IoTuning& tuning);
+
+  [[nodiscard]] const Contents& contents() const { return contents_; }
+  [[nodiscard]] const FileRegions& regions() const { return regions_; }
+  [[nodiscard]] Io io() const { return file_.io(); }
+
+  /// Each rank may ask for other ones.
+  RankDocuments read_documents(const std::set<std::size_t>& ranks);
+  /// Both throw DamagedError; `read` has changed the pieces' memory by then.
+  void read(std::span<const Piece> pieces);
+  void verify(std::span<const Piece> pieces);
+
+ private:
+  /// Fills `contents_` and returns the seal's bytes.
+  std::string share_metadata(Group& group);
+  void refuse(std::span<const std::size_t> damaged_regions) const;
+
+  std::filesystem::path path_;
+  Contents contents_;
+  SharedFile file_;
+  FileRegions regions_;
+};
+
+}  // namespace relight::detail

@@ -1,0 +1,98 @@
+#include "checkpoint/own_entries.hpp"
+
+#include "comm/agreement.hpp"
+#include "state/declared.hpp"
+#include "state/names.hpp"
+#include "state/tensor_bytes.hpp"
+
+namespace relight::detail {
+namespace {
+
+struct RemapJob {
+  std::string name;
+  const StoredEntry* entry;
+  const Tracked* tracked;
+  std::vector<RankEntry> saved{};
+};
+
+std::vector<RemapJob> list_jobs(const StoredEntries& entries, std::span<const Tracked> tracked) {
+  std::vector<RemapJob> jobs;
+  for (const Tracked& object : tracked) {
+    if (!object.options.remap) continue;
+    const std::string tracked_name = escape(object.name);
+    for (const auto& [name, entry] : entries) {
+      if (entry.per_rank() && !entry.is_generator && tracked_part(name) == tracked_name) {
+        jobs.push_back({name, &entry, &object});
+      }
+    }
+  }
+  return jobs;
+}
+
+/// What a rank saved under a name. A tensor gets memory, and a piece that will fill it.
+RankEntry prepare_saved(const RankDocument& document, const std::string& name, std::size_t region,
+                        std::vector<Piece>& pieces) {
+  if (const auto value = document.values.find(name); value != document.values.end()) {
+    return value->second;
+  }
+  const auto found = document.tensors.find(name);
+  if (found == document.tensors.end()) return {};
+  const RankTensor& stored = found->second;
+  TensorView tensor = allocate_tensor(stored.dtype, stored.shape);
+  if (element_count(tensor.shape) > 0)
+    pieces.push_back(piece_in_row(region, stored.offset, tensor));
+  return tensor;
+}
+
+RankEntry run_job(RemapJob& job, const Group& group) {
+  try {
+    const Remap remap{unescape(key_part(job.name).value_or("")), std::move(job.saved), group.rank(),
+                      group.size()};
+    RankEntry result = job.tracked->options.remap(remap);
+    if (auto* tensor = std::get_if<TensorView>(&result)) {
+      // It may be a view of the saved tensors that does not own them.
+      tensor->owner =
+          std::make_shared<std::pair<std::shared_ptr<void>, Remap>>(tensor->owner, remap);
+      *tensor = checked(*tensor);
+    }
+    return result;
+  } catch (...) {
+    rethrow_with("remapping " + job.name);
+  }
+}
+
+}  // namespace
+
+OwnEntries OwnEntries::read(Group& group, OpenCheckpoint& checkpoint, const StoredEntries& entries,
+                            std::span<const Tracked> tracked, Match world) {
+  const std::size_t saved_ranks = checkpoint.contents().rows.size();
+  const auto self = static_cast<std::size_t>(group.rank());
+  if (std::cmp_equal(saved_ranks, group.size())) {
+    return {.own = std::move(checkpoint.read_documents({self})[self])};
+  }
+  if (world == Match::strict) return {};
+
+  std::vector<RemapJob> jobs = list_jobs(entries, tracked);
+  std::set<std::size_t> wanted = {0, self < saved_ranks ? self : 0};
+  for (std::size_t rank = 0; rank < saved_ranks && !jobs.empty(); ++rank) wanted.insert(rank);
+  RankDocuments documents = checkpoint.read_documents(wanted);
+
+  std::vector<Piece> pieces;
+  on_all(group, [&] {
+    for (RemapJob& job : jobs) {
+      for (const auto& [rank, document] : documents) {
+        job.saved.push_back(prepare_saved(document, job.entry->name_in_file,
+                                          checkpoint.regions().of_rank_tensors(rank), pieces));
+      }
+    }
+  });
+  checkpoint.read(pieces);
+
+  OwnEntries result{documents[self], documents[0]};
+  on_all(group, [&] {
+    for (RemapJob& job : jobs) result.remapped[job.name] = run_job(job, group);
+  });
+  return result;
+}
+
+}  // namespace relight::detail

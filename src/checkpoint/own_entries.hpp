@@ -1,0 +1,26 @@
+#pragma once
+
+#include <map>
+#include <span>
+#include <string>
+
+#include "checkpoint/open_checkpoint.hpp"
+#include "checkpoint/stored_entries.hpp"
+
+namespace relight::detail {
+
+/// What the ranks' rows of a file hold for this rank.
+struct OwnEntries {
+  /// Its own row, if the file has one and it may be used.
+  RankDocument own{};
+  /// Only after a change of the world size.
+  RankDocument of_rank_0{};
+  /// From the users' remap functions, by name in the state. They take the place of `own`.
+  std::map<std::string, RankEntry, std::less<>> remapped{};
+
+  /// Collective.
+  static OwnEntries read(Group& group, OpenCheckpoint& checkpoint, const StoredEntries& entries,
+                         std::span<const Tracked> tracked, Match world);
+};
+
+}  // namespace relight::detail

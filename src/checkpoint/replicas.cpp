@@ -1,0 +1,54 @@
+#include "checkpoint/replicas.hpp"
+
+#include "base/crc.hpp"
+#include "comm/agreement.hpp"
+#include "comm/consult.hpp"
+#include "state/json.hpp"
+#include "state/tensor_bytes.hpp"
+
+namespace relight::detail {
+namespace {
+
+Question copy_of(const std::string& name, const Holding& holding, std::uint32_t crc) {
+  return {Packer().put(name).put(holding.box).take(), Packer().put(crc).take()};
+}
+
+void add_tensor_copies(const Snapshot& snapshot, const SavePlan& plan,
+                       std::vector<Question>& copies) {
+  for (std::size_t i = 0; i < snapshot.tensors.size(); ++i) {
+    const DeclaredTensor& tensor = snapshot.tensors[i];
+    const SavePlan::Own& own = plan.own_tensors[i];
+    if (!own.tensor || plan.originals[*own.tensor] != *own.tensor) continue;
+    for (std::size_t k = 0; k < tensor.shards.size(); ++k) {
+      if (own.holdings[k].holders == 1) continue;
+      copies.push_back(copy_of(tensor.name, own.holdings[k], crc_of(tensor.shards[k].tensor)));
+    }
+  }
+}
+
+}  // namespace
+
+NameSet differing_entries(Group& group, const Snapshot& snapshot, const SavePlan& plan,
+                          bool compare_tensors) {
+  std::vector<Question> copies;
+  on_all(group, [&] {
+    if (compare_tensors) add_tensor_copies(snapshot, plan, copies);
+    for (std::size_t i = 0; i < snapshot.values.size(); ++i) {
+      if (plan.own_values[i].holders == 1) continue;
+      const DeclaredValue& value = snapshot.values[i];
+      copies.push_back(copy_of(value.name, plan.own_values[i], crc32(to_json(value.value))));
+    }
+  });
+
+  NameSet differing;
+  for (const std::string& topic : disputed_topics(group, copies)) {
+    differing.emplace(Unpacker(topic).get_text());
+  }
+  for (std::size_t i = 0; i < plan.tensors.size(); ++i) {
+    if (differing.contains(plan.tensors[plan.originals[i]].name))
+      differing.insert(plan.tensors[i].name);
+  }
+  return differing;
+}
+
+}  // namespace relight::detail

@@ -1,0 +1,195 @@
+#include "checkpoint/save_plan.hpp"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "base/hash.hpp"
+#include "comm/consult.hpp"
+#include "state/names.hpp"
+
+namespace relight::detail {
+namespace {
+
+enum class Kind : std::uint8_t { tensor, value, per_rank, generator };
+
+/// What a rank says about an entry. In a finding, what all of them say.
+struct Claim {
+  Kind kind = Kind::tensor;
+  DType dtype = DType::uint8;
+  Shape shape{};
+  /// The name of another entry with the same memory.
+  std::string alias_of{};
+  std::vector<Box> boxes{};
+  // Only in findings.
+  std::uint32_t holding_ranks = 0;
+  Grain grain = Grain::coarse;
+
+  [[nodiscard]] std::string pack() const {
+    Packer out;
+    out.put(kind).put(dtype).put(shape).put(alias_of).put(holding_ranks).put(grain);
+    for (const Box& box : boxes) pack_box(out, box);
+    return out.take();
+  }
+
+  static Claim unpack(std::string_view bytes) {
+    Unpacker in(bytes);
+    Claim claim{in.get<Kind>(),
+                in.get<DType>(),
+                in.get_vector<std::int64_t>(),
+                std::string(in.get_text()),
+                {},
+                in.get<std::uint32_t>(),
+                in.get<Grain>()};
+    while (!in.done()) claim.boxes.push_back(unpack_box(in));
+    return claim;
+  }
+
+  [[nodiscard]] std::string describe() const {
+    if (kind == Kind::tensor) return detail::describe(dtype, shape);
+    if (kind == Kind::value) return "a replicated value";
+    return kind == Kind::generator ? "a generator" : "a per-rank entry";
+  }
+};
+
+std::string shards_key(const DeclaredTensor& tensor) {
+  Packer key;
+  key.put(tensor.shape);
+  for (const Shard& shard : tensor.shards) key.put(shard.offset).put(storage_key(shard.tensor));
+  return key.take();
+}
+
+/// One for each tensor, then one for each value.
+std::vector<Question> questions_about(const Snapshot& snapshot) {
+  // Of the names for the same memory, the least is the original.
+  std::unordered_map<std::string, const std::string*> least_names;
+  std::vector<const std::string**> originals;
+  for (const DeclaredTensor& tensor : snapshot.tensors) {
+    const std::string** least = nullptr;
+    if (!tensor.per_rank && !tensor.shards.empty()) {
+      least = &least_names.try_emplace(shards_key(tensor), &tensor.name).first->second;
+      if (tensor.name < **least) *least = &tensor.name;
+    }
+    originals.push_back(least);
+  }
+
+  std::vector<Question> questions;
+  for (std::size_t i = 0; i < snapshot.tensors.size(); ++i) {
+    const DeclaredTensor& tensor = snapshot.tensors[i];
+    Claim claim{Kind::per_rank};
+    if (!tensor.per_rank) {
+      claim = {Kind::tensor, tensor.dtype, tensor.shape};
+      if (originals[i] != nullptr && *originals[i] != &tensor.name) claim.alias_of = **originals[i];
+      for (const Shard& shard : tensor.shards) claim.boxes.push_back(box_of(shard));
+    }
+    questions.push_back({tensor.name, claim.pack()});
+  }
+  for (const DeclaredValue& value : snapshot.values) {
+    // A replicated value is held like the one element of a scalar.
+    const Claim claim = value.per_rank
+                            ? Claim{value.is_generator ? Kind::generator : Kind::per_rank}
+                            : Claim{.kind = Kind::value, .boxes = {Box()}};
+    questions.push_back({value.name, claim.pack()});
+  }
+  return questions;
+}
+
+std::string judge_entry(std::string_view name, std::span<Asked> asked) {
+  Claim agreed = Claim::unpack(asked.front().body);
+  agreed.boxes.clear();
+  std::vector<Box> boxes;
+  std::vector<std::size_t> box_counts;
+  for (const Asked& question : asked) {
+    Claim claim = Claim::unpack(question.body);
+    if (claim.kind != agreed.kind || claim.dtype != agreed.dtype || claim.shape != agreed.shape) {
+      throw UsageError(cat(name, " is ", agreed.describe(), " on rank ", asked.front().rank,
+                           " but ", claim.describe(), " on rank ", question.rank));
+    }
+    box_counts.push_back(claim.boxes.size());
+    if (claim.boxes.empty()) continue;
+    if (agreed.holding_ranks++ == 0) agreed.alias_of = claim.alias_of;
+    if (agreed.alias_of != claim.alias_of) agreed.alias_of.clear();
+    std::ranges::move(claim.boxes, std::back_inserter(boxes));
+  }
+
+  const Census census(boxes);
+  if (agreed.kind == Kind::tensor) {
+    if (const auto flaw = tiling_flaw(agreed.shape, census.distinct)) {
+      throw UsageError(cat(name, ": ", *flaw));
+    }
+    agreed.grain = census.grain(agreed.dtype, agreed.shape);
+  }
+  auto holding = census.holdings.begin();
+  for (std::size_t i = 0; i < asked.size(); ++i) {
+    Packer answer;
+    for (std::size_t k = 0; k < box_counts[i]; ++k) (holding++)->pack(answer);
+    asked[i].answer = answer.take();
+  }
+  return agreed.pack();
+}
+
+std::size_t index_of(const std::vector<IndexRow>& tensors, const std::string& name) {
+  const auto found = std::ranges::lower_bound(tensors, name, {}, &IndexRow::name);
+  return static_cast<std::size_t>(found - tensors.begin());
+}
+
+void adopt_findings(const Verdicts& verdicts, SavePlan& plan) {
+  std::vector<Claim> claims;
+  for (const auto& [name, finding] : verdicts.findings) {
+    if (key_part(name) && verdicts.findings.contains(tracked_part(name))) {
+      throw UsageError(cat(tracked_part(name), " is an entry, so ", name, " cannot lie below it"));
+    }
+    Claim claim = Claim::unpack(finding);
+    if (claim.kind == Kind::tensor) {
+      plan.tensors.push_back({name, claim.dtype, claim.shape});
+      plan.grains.push_back(claim.grain);
+      claims.push_back(std::move(claim));
+    } else if (claim.kind != Kind::value) {
+      plan.entries.per_rank.push_back(name);
+      if (claim.kind == Kind::generator) plan.entries.generators.push_back(name);
+    }
+  }
+  for (std::size_t i = 0; i < claims.size(); ++i) {
+    const std::size_t named =
+        claims[i].alias_of.empty() ? i : index_of(plan.tensors, claims[i].alias_of);
+    // A rank that holds only the original may have other bytes there.
+    plan.originals.push_back(claims[named].holding_ranks == claims[i].holding_ranks ? named : i);
+  }
+}
+
+void adopt_answers(const Verdicts& verdicts, const Snapshot& snapshot, SavePlan& plan) {
+  auto answer = verdicts.answers.begin();
+  for (const DeclaredTensor& tensor : snapshot.tensors) {
+    SavePlan::Own& own = plan.own_tensors.emplace_back();
+    if (!tensor.per_rank) own.tensor = index_of(plan.tensors, tensor.name);
+    for (Unpacker in(*answer++); !in.done();) own.holdings.push_back(Holding::unpack(in));
+  }
+  for (const DeclaredValue& value : snapshot.values) {
+    Unpacker in(*answer++);
+    plan.own_values.push_back(value.per_rank ? Holding() : Holding::unpack(in));
+  }
+}
+
+}  // namespace
+
+void update_plan(Group& group, const Snapshot& snapshot, std::shared_ptr<SavePlan>& plan) {
+  const std::vector<Question> questions = questions_about(snapshot);
+  Packer description;
+  description.put(group.rank()).put(group.size()).put(snapshot.tensors.size());
+  for (const Question& question : questions) description.put(question.topic).put(question.body);
+
+  // The id shows that all ranks' plans are from the same save, whatever communicator they used.
+  const bool unchanged = plan && plan->own_description == description.bytes();
+  if (group.all_equal(unchanged ? plan->id : 0) && unchanged) return;
+
+  plan.reset();
+  SavePlan fresh;
+  const Verdicts verdicts = consult(group, questions, judge_entry);
+  adopt_findings(verdicts, fresh);
+  adopt_answers(verdicts, snapshot, fresh);
+  fresh.own_description = description.take();
+  fresh.id = group.is_root() ? unique_number() | 1 : 0;
+  group.all_reduce({&fresh.id, 1}, Group::Reduction::max);
+  plan = std::make_shared<SavePlan>(std::move(fresh));
+}
+
+}  // namespace relight::detail

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "checkpoint/snapshot.hpp"
+#include "comm/group.hpp"
+#include "format/layout.hpp"
+#include "io/census.hpp"
+
+namespace relight::detail {
+
+/// What the ranks have agreed about the entries to save. It depends on names, types, shapes and
+/// boxes only, so it serves save after save.
+struct SavePlan {
+  /// One of this rank's declared tensors.
+  struct Own {
+    /// Its row of the index, unless it is per rank.
+    std::optional<std::size_t> tensor;
+    /// By shard.
+    std::vector<Holding> holdings;
+  };
+
+  // The same on every rank.
+  std::uint64_t id = 0;
+  std::vector<IndexRow> tensors;
+  /// For each tensor, the one whose bytes it shares: itself, unless it is an alias.
+  std::vector<std::size_t> originals;
+  std::vector<Grain> grains;
+  EntryLists entries;
+
+  // In the order of this rank's snapshot.
+  std::vector<Own> own_tensors;
+  std::vector<Holding> own_values;
+  std::string own_description;
+
+  /// Only on rank 0.
+  std::optional<Layout> layout;
+  bool warned_of_preallocation = false;
+  bool warned_of_differences = false;
+};
+
+/// Keeps `plan` if no rank's description has changed, and else makes a new one. Collective.
+/// Throws UsageError if the ranks contradict each other.
+void update_plan(Group& group, const Snapshot& snapshot, std::shared_ptr<SavePlan>& plan);
+
+}  // namespace relight::detail

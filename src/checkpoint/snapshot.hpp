@@ -1,0 +1,28 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "relight/state.hpp"
+#include "state/declared.hpp"
+
+namespace relight::detail {
+
+struct DeclaredValue {
+  std::string name{};
+  bool per_rank = false;
+  bool is_generator = false;
+  Value value{};
+};
+
+/// What one rank has to save. Values are copies; tensors are still the live ones.
+struct Snapshot {
+  std::vector<DeclaredTensor> tensors;
+  std::vector<DeclaredValue> values;
+
+  /// Local. Throws whatever the tracked objects throw.
+  static Snapshot take(std::span<const Tracked> tracked);
+};
+
+}  // namespace relight::detail

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/buffer.hpp"
+#include "relight/error.hpp"
+#include "relight/mpi.hpp"
+
+namespace relight::detail {
+
+/// The few collectives that Relight needs. All ranks call them in the same order.
+class Group {
+ public:
+  enum class Reduction { max, sum, bit_or, bit_xor };
+
+  /// Collective.
+  static std::unique_ptr<Group> open(const Communicator& comm) { return comm.open_(); }
+
+  Group(int rank, int size) : rank_(rank), size_(size) {}
+  /// Never communicates, and so leaks what `close` would have freed.
+  virtual ~Group() = default;
+  Group(const Group&) = delete;
+  Group& operator=(const Group&) = delete;
+
+  [[nodiscard]] int rank() const { return rank_; }
+  [[nodiscard]] int size() const { return size_; }
+  [[nodiscard]] bool is_root() const { return rank_ == 0; }
+
+  virtual void broadcast(std::string& bytes, int root) = 0;
+  virtual void all_reduce(std::span<std::uint64_t> numbers, Reduction reduction) = 0;
+  /// Sends `outgoing[r]` to rank r and returns what each rank sent here. The results point into
+  /// `storage`, except that a rank's message to itself is not copied.
+  virtual std::vector<std::string_view> exchange(std::span<const std::string_view> outgoing,
+                                                 Buffer& storage) = 0;
+  virtual void close() = 0;
+  /// For MPI-IO, if these ranks are MPI's.
+  [[nodiscard]] virtual std::optional<MPI_Comm> mpi_comm() const = 0;
+
+  bool any(bool flag);
+  /// Whether every rank passed the same number.
+  bool all_equal(std::uint64_t number);
+  /// Every rank's bytes on rank 0, and nothing on the others.
+  std::vector<std::string> gather(std::string_view bytes);
+
+ private:
+  int rank_;
+  int size_;
+};
+
+/// Runs `work` on a group of its own, which is closed if all ranks come out together.
+template <class Work>
+auto with_group(const Communicator& comm, Work work) {
+  const std::unique_ptr<Group> group = Group::open(comm);
+  try {
+    auto result = work(*group);
+    group->close();
+    return result;
+  } catch (const Error&) {
+    group->close();
+    throw;
+  }
+}
+
+}  // namespace relight::detail

@@ -1,0 +1,183 @@
+#include "format/sealed_file.hpp"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <set>
+
+#include "base/crc.hpp"
+#include "base/failure.hpp"
+#include "base/text.hpp"
+#include "state/box.hpp"
+#include "state/json.hpp"
+#include "state/names.hpp"
+
+namespace relight::detail {
+namespace {
+
+Value parse_padded(std::string_view json) { return from_json(json.substr(0, json.find('\0'))); }
+
+Extent to_extent(const Value& value) {
+  const Value::List& fields = value.list();
+  if (fields.size() != 3) throw_not_a("an offset, a length and a checksum", value);
+  return {fields[0].as<std::uint64_t>(), fields[1].as<std::uint64_t>(),
+          fields[2].as<std::uint32_t>()};
+}
+
+const std::string& section(const Sections& sections, const char* path) {
+  const auto found = sections.find(path);
+  if (found == sections.end()) throw DamagedError(cat(path, " is missing"));
+  return found->second;
+}
+
+Value optional_document(const Sections& sections, const char* path) {
+  return sections.contains(path) ? parse_padded(section(sections, path)) : Value();
+}
+
+void check_names(const Contents& contents) {
+  std::set<std::string_view> names;
+  const auto add = [&](std::string_view name) {
+    if (name.empty() || printable(name) != name || !names.insert(name).second) {
+      throw DamagedError(cat("the name ", quote(name), " is malformed or there twice"));
+    }
+  };
+  for (const IndexRow& row : contents.tensors) add(row.name);
+  for (const auto& [name, value] : contents.values) add(name);
+  for (const std::string& name : contents.entries.per_rank) add(name);
+}
+
+/// Data must lie within the file, and may overlap only where it is one tensor under two names.
+void check_extents(const Contents& contents, std::uint64_t file_bytes) {
+  struct Placed {
+    Extent extent;
+    const IndexRow* tensor;
+  };
+  std::vector<Placed> all;
+  const auto add = [&](std::uint64_t base, Extent extent, const IndexRow* tensor) {
+    if (base > file_bytes || !extent.ends_by(file_bytes - base)) {
+      throw DamagedError("the index points outside the file");
+    }
+    extent.offset += base;
+    if (extent.size > 0) all.push_back({extent, tensor});
+  };
+  for (const IndexRow& row : contents.tensors) {
+    add(0, {row.offset, byte_count(row.dtype, row.shape), row.crc}, &row);
+  }
+  for (const RankRow& row : contents.rows) {
+    add(contents.rank_documents_offset, row.document, nullptr);
+    add(contents.rank_tensors_offset, row.tensors, nullptr);
+  }
+  std::ranges::sort(all, {}, [](const Placed& placed) { return placed.extent.offset; });
+  const auto collide = [](const Placed& a, const Placed& b) {
+    const bool aliases = a.tensor != nullptr && b.tensor != nullptr &&
+                         a.extent.offset == b.extent.offset && a.extent.crc == b.extent.crc &&
+                         a.tensor->dtype == b.tensor->dtype && a.tensor->shape == b.tensor->shape;
+    return !aliases && !a.extent.ends_by(b.extent.offset);
+  };
+  if (std::ranges::adjacent_find(all, collide) != all.end()) {
+    throw DamagedError("the index gives two entries the same bytes");
+  }
+}
+
+}  // namespace
+
+void throw_damaged(const std::filesystem::path& path, std::string_view reason) {
+  throw DamagedError(cat(quote(path), " is modified or damaged: ", reason));
+}
+
+void parse_or_damaged(const std::filesystem::path& path, const std::function<void()>& parse) {
+  try {
+    parse();
+  } catch (const IoError&) {
+    throw;
+  } catch (const Error& error) {
+    throw_damaged(path, error.what());
+  }
+}
+
+Value Summary::to_value() const {
+  return Value::Map{{"step", step},
+                    {"world_size", world_size},
+                    {"finite", finite},
+                    {"saved_at", saved_at},
+                    {"run", run}};
+}
+
+Summary Summary::from_value(const Value& value) {
+  return {value.at("step").integer(), value.at("world_size").as<int>(),
+          value.at("finite").boolean(), value.at("saved_at").real(), value.at("run")};
+}
+
+// O_NONBLOCK does nothing to a regular file, and keeps a named pipe from hanging the job.
+SealedFile::SealedFile(const std::filesystem::path& path) : file_(path, O_RDONLY | O_NONBLOCK) {
+  const std::uint64_t size = file_.size();
+  try {
+    seal_as_read_ = file_.read_at(0, std::min<std::uint64_t>(size, seal_bytes));
+    seal_ = Seal::decode(seal_as_read_);
+  } catch (const DamagedError& error) {
+    throw_damaged(path, error.what());
+  } catch (const IncompatibleError&) {
+    rethrow_with(cat("cannot read ", quote(path)));
+  }
+  if (size != seal_.file_bytes) {
+    throw_damaged(path, cat("it has ", size, " bytes and was written with ", seal_.file_bytes));
+  }
+}
+
+std::string SealedFile::read_checked(const Extent& extent, std::string_view what) const {
+  if (!extent.ends_by(seal_.file_bytes)) throw DamagedError(cat(what, " lies outside the file"));
+  std::string bytes = file_.read_at(extent.offset, extent.size);
+  if (crc32(bytes) != extent.crc) throw DamagedError(cat(what, " does not match its checksum"));
+  return bytes;
+}
+
+Summary SealedFile::read_summary() const {
+  Summary summary;
+  parse_or_damaged(file_.path(), [&] {
+    summary = Summary::from_value(parse_padded(read_checked(seal_.summary, dataset::summary)));
+  });
+  return summary;
+}
+
+Sections SealedFile::read_sections() const {
+  Sections sections;
+  parse_or_damaged(file_.path(), [&] {
+    sections[dataset::extent_list] = read_checked(seal_.extent_list, dataset::extent_list);
+    const Value list = parse_padded(sections[dataset::extent_list]);
+    for (const Value& extent : list.at("hdf5").list()) {
+      static_cast<void>(read_checked(to_extent(extent), "HDF5's metadata"));
+    }
+    for (const auto& [path, extent] : list.at("sections").map()) {
+      sections.emplace(path, read_checked(to_extent(extent), printable(path)));
+    }
+  });
+  return sections;
+}
+
+Contents Contents::parse(const std::filesystem::path& path, std::uint64_t file_bytes,
+                         const Sections& sections) {
+  Contents contents;
+  parse_or_damaged(path, [&] {
+    const Value list = parse_padded(section(sections, dataset::extent_list));
+    const IndexWidths widths{list.at("index_name_bytes").as<std::size_t>(),
+                             list.at("index_dimensions").as<std::size_t>()};
+    contents.summary = Summary::from_value(parse_padded(section(sections, dataset::summary)));
+    contents.tensors = decode_index(section(sections, dataset::index), widths);
+    contents.values = std::move(parse_padded(section(sections, dataset::values)).map());
+    contents.entries = EntryLists::from_value(parse_padded(section(sections, dataset::entries)));
+    contents.rows = decode_rank_rows(section(sections, dataset::rank_rows));
+    contents.rank_documents_offset = list.at("rank_documents_offset").as<std::uint64_t>();
+    contents.rank_tensors_offset = list.at("rank_tensors_offset").as<std::uint64_t>();
+    contents.config = optional_document(sections, dataset::config);
+    contents.provenance = optional_document(sections, dataset::provenance);
+    if (contents.rows.empty() ||
+        std::cmp_not_equal(contents.rows.size(), contents.summary.world_size)) {
+      throw DamagedError("the rows of the ranks do not match the world size");
+    }
+    check_names(contents);
+    check_extents(contents, file_bytes);
+  });
+  return contents;
+}
+
+}  // namespace relight::detail

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "base/file.hpp"
+#include "format/sealing.hpp"
+
+// Reading and checking a file's metadata. HDF5 takes no part, so damage cannot crash it.
+namespace relight::detail {
+
+/// Throws DamagedError: "'<path>' is modified or damaged: <reason>".
+[[noreturn]] void throw_damaged(const std::filesystem::path& path, std::string_view reason);
+/// Runs `parse`. Whatever it finds wrong with the file's content counts as damage.
+void parse_or_damaged(const std::filesystem::path& path, const std::function<void()>& parse);
+
+/// The fields of /meta/summary that every checkpoint has.
+struct Summary {
+  std::int64_t step = 0;
+  int world_size = 1;
+  bool finite = true;
+  /// Seconds since 1970.
+  double saved_at = 0;
+  /// What a Run adds; null in a file without one.
+  Value run{};
+
+  [[nodiscard]] Value to_value() const;
+  static Summary from_value(const Value& value);
+};
+
+/// A checkpoint whose seal and length have been checked.
+class SealedFile {
+ public:
+  explicit SealedFile(const std::filesystem::path& path);
+
+  [[nodiscard]] const File& file() const { return file_; }
+  [[nodiscard]] const Seal& seal() const { return seal_; }
+  [[nodiscard]] const std::string& seal_as_read() const { return seal_as_read_; }
+
+  [[nodiscard]] Summary read_summary() const;
+  /// All metadata but the ranks' documents, verified. HDF5's own is verified and left out.
+  [[nodiscard]] Sections read_sections() const;
+
+ private:
+  [[nodiscard]] std::string read_checked(const Extent& extent, std::string_view what) const;
+
+  File file_;
+  std::string seal_as_read_;
+  Seal seal_;
+};
+
+/// The sections, parsed and checked against each other.
+struct Contents {
+  Summary summary{};
+  std::vector<IndexRow> tensors{};
+  Value::Map values{};
+  EntryLists entries{};
+  std::vector<RankRow> rows{};
+  std::uint64_t rank_documents_offset = 0;
+  std::uint64_t rank_tensors_offset = 0;
+  /// Null in a file without a Run.
+  Value config{};
+  Value provenance{};
+
+  /// `path` is for messages.
+  static Contents parse(const std::filesystem::path& path, std::uint64_t file_bytes,
+                        const Sections& sections);
+};
+
+}  // namespace relight::detail

@@ -1,0 +1,133 @@
+#include "format/tables.hpp"
+
+#include <algorithm>
+
+#include "base/text.hpp"
+#include "base/wire.hpp"
+#include "state/box.hpp"
+#include "state/dtype.hpp"
+#include "state/json.hpp"
+
+namespace relight::detail {
+namespace {
+
+DType parse_dtype(std::string_view name) {
+  const auto dtype = dtype_named(name);
+  if (!dtype) throw DamagedError(cat("unknown element type ", quote(name)));
+  return *dtype;
+}
+
+}  // namespace
+
+IndexWidths IndexWidths::for_rows(std::span<const IndexRow> rows) {
+  IndexWidths widths;
+  for (const IndexRow& row : rows) {
+    widths.name_bytes = std::max(widths.name_bytes, row.name.size());
+    widths.dimensions = std::max(widths.dimensions, row.shape.size());
+  }
+  return widths;
+}
+
+std::size_t IndexWidths::row_bytes() const {
+  return name_bytes + type_bytes + sizeof(std::uint8_t) + (dimensions * sizeof(std::int64_t)) +
+         (2 * sizeof(std::uint64_t)) + sizeof(std::uint32_t);
+}
+
+std::string encode_index(std::span<const IndexRow> rows, const IndexWidths& widths) {
+  Packer out;
+  for (const IndexRow& row : rows) {
+    out.put_padded(row.name, widths.name_bytes);
+    out.put_padded(name_of(row.dtype), IndexWidths::type_bytes);
+    out.put(static_cast<std::uint8_t>(row.shape.size()));
+    for (std::size_t d = 0; d < widths.dimensions; ++d) {
+      out.put<std::int64_t>(d < row.shape.size() ? row.shape[d] : 0);
+    }
+    out.put(row.offset).put(byte_count(row.dtype, row.shape)).put(row.crc);
+  }
+  return out.take();
+}
+
+std::vector<IndexRow> decode_index(std::string_view bytes, const IndexWidths& widths) {
+  std::vector<IndexRow> rows;
+  for (Unpacker in(bytes); !in.done();) {
+    IndexRow& row = rows.emplace_back();
+    row.name = in.get_padded(widths.name_bytes);
+    row.dtype = parse_dtype(in.get_padded(IndexWidths::type_bytes));
+    const auto dimensions = in.get<std::uint8_t>();
+    for (std::size_t d = 0; d < widths.dimensions; ++d) {
+      const auto extent = in.get<std::int64_t>();
+      if (d < dimensions) row.shape.push_back(extent);
+    }
+    row.offset = in.get<std::uint64_t>();
+    const auto size = in.get<std::uint64_t>();
+    row.crc = in.get<std::uint32_t>();
+    check_shape(row.shape);
+    if (row.shape.size() != dimensions || size != byte_count(row.dtype, row.shape)) {
+      throw DamagedError(cat("the index contradicts itself about ", quote(row.name)));
+    }
+  }
+  return rows;
+}
+
+std::string encode_rank_rows(std::span<const RankRow> rows) {
+  Packer out;
+  for (const RankRow& row : rows) {
+    for (const Extent& part : {row.document, row.tensors}) {
+      out.put(part.offset).put(part.size).put(part.crc);
+    }
+  }
+  return out.take();
+}
+
+std::vector<RankRow> decode_rank_rows(std::string_view bytes) {
+  std::vector<RankRow> rows;
+  for (Unpacker in(bytes); !in.done();) {
+    RankRow& row = rows.emplace_back();
+    for (Extent* part : {&row.document, &row.tensors}) {
+      *part = {in.get<std::uint64_t>(), in.get<std::uint64_t>(), in.get<std::uint32_t>()};
+    }
+  }
+  return rows;
+}
+
+std::string RankDocument::encode() const {
+  Value::List records;
+  for (const auto& [name, tensor] : tensors) {
+    records.emplace_back(Value::Map{{"name", name},
+                                    {"type", name_of(tensor.dtype)},
+                                    {"shape", Value::of(tensor.shape)},
+                                    {"origin", Value::of(tensor.origin)},
+                                    {"offset", tensor.offset}});
+  }
+  return to_json(Value::Map{{"values", values}, {"tensors", std::move(records)}});
+}
+
+RankDocument RankDocument::decode(std::string_view json, const RankRow& row) {
+  const Value parsed = from_json(json);
+  RankDocument document{parsed.at("values").map()};
+  for (const Value& record : parsed.at("tensors").list()) {
+    const std::string& name = record.at("name").string();
+    RankTensor tensor{parse_dtype(record.at("type").string()), record.at("shape").as<Shape>(),
+                      record.at("origin").as<Shape>(), record.at("offset").as<std::uint64_t>()};
+    check_shape(tensor.shape);
+    if (!Extent{tensor.offset, byte_count(tensor.dtype, tensor.shape)}.ends_by(row.tensors.size)) {
+      throw DamagedError(cat(quote(name), " lies outside its rank's row"));
+    }
+    document.tensors.emplace(name, std::move(tensor));
+  }
+  return document;
+}
+
+Value EntryLists::to_value() const {
+  return Value::Map{{"per_rank", Value::of(per_rank)},
+                    {"generators", Value::of(generators)},
+                    {"differing", Value::of(differing)}};
+}
+
+EntryLists EntryLists::from_value(const Value& value) {
+  using Names = std::vector<std::string>;
+  return {value.at("per_rank").as<Names>(), value.at("generators").as<Names>(),
+          value.at("differing").as<Names>()};
+}
+
+}  // namespace relight::detail

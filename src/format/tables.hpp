@@ -1,0 +1,94 @@
+#pragma once
+
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "format/seal.hpp"
+#include "relight/tensor.hpp"
+#include "relight/value.hpp"
+
+// The file's datasets, its two binary tables, and the documents of the ranks' rows.
+namespace relight::detail {
+
+namespace dataset {
+inline constexpr const char* index = "/index";
+inline constexpr const char* step = "/meta/step";
+inline constexpr const char* extent_list = "/meta/extents";
+inline constexpr const char* summary = "/meta/summary";
+inline constexpr const char* values = "/meta/values";
+inline constexpr const char* entries = "/meta/entries";
+inline constexpr const char* config = "/meta/config";
+inline constexpr const char* provenance = "/meta/provenance";
+inline constexpr const char* rank_rows = "/ranks/rows";
+inline constexpr const char* rank_documents = "/ranks/documents";
+inline constexpr const char* rank_tensors = "/ranks/tensors";
+
+inline std::string of_tensor(const std::string& name) { return "/state/" + name; }
+}  // namespace dataset
+
+/// A row of /index. Aliases share an offset. An empty tensor's is 0.
+struct IndexRow {
+  std::string name{};
+  DType dtype = DType::float32;
+  Shape shape{};
+  std::uint64_t offset = 0;
+  std::uint32_t crc = 0;
+};
+
+/// The widths of the index's columns, which differ from file to file.
+struct IndexWidths {
+  static constexpr std::size_t type_bytes = 24;
+  std::size_t name_bytes = 1;
+  std::size_t dimensions = 1;
+
+  static IndexWidths for_rows(std::span<const IndexRow> rows);
+  [[nodiscard]] std::size_t row_bytes() const;
+};
+
+std::string encode_index(std::span<const IndexRow> rows, const IndexWidths& widths);
+std::vector<IndexRow> decode_index(std::string_view bytes, const IndexWidths& widths);
+
+/// A row of /ranks/rows. Offsets count from the start of /ranks/documents and /ranks/tensors.
+struct RankRow {
+  static constexpr std::size_t row_bytes = 40;
+  Extent document{};
+  Extent tensors{};
+};
+
+std::string encode_rank_rows(std::span<const RankRow> rows);
+std::vector<RankRow> decode_rank_rows(std::string_view bytes);
+
+/// A tensor among one rank's bytes in /ranks/tensors.
+struct RankTensor {
+  DType dtype = DType::float32;
+  Shape shape{};
+  /// For a rank's own copy of a box of a shared tensor, where that box starts. Else zeros.
+  Shape origin{};
+  /// From the start of the rank's bytes.
+  std::uint64_t offset = 0;
+};
+
+/// What one rank has of its own.
+struct RankDocument {
+  Value::Map values{};
+  std::multimap<std::string, RankTensor, std::less<>> tensors{};
+
+  [[nodiscard]] std::string encode() const;
+  static RankDocument decode(std::string_view json, const RankRow& row);
+};
+
+/// /meta/entries: the sorted names of what the ranks' documents hold.
+struct EntryLists {
+  std::vector<std::string> per_rank{};
+  /// Those of `per_rank` that are random generators.
+  std::vector<std::string> generators{};
+  /// Shared entries of which each holder's copy is stored too.
+  std::vector<std::string> differing{};
+
+  [[nodiscard]] Value to_value() const;
+  static EntryLists from_value(const Value& value);
+};
+
+}  // namespace relight::detail

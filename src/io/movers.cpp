@@ -1,0 +1,128 @@
+#include "io/movers.hpp"
+
+#include <set>
+
+#include "comm/consult.hpp"
+
+namespace relight::detail {
+namespace {
+
+/// The CRCs of the regions. `counts` says which pieces stand for their box.
+template <class Counts>
+std::vector<std::uint32_t> combine_crcs(Group& group, const Transfer& transfer, Counts counts) {
+  std::vector<std::uint64_t> parts(transfer.regions().size());
+  for (std::size_t i = 0; i < parts.size(); ++i) parts[i] = transfer.aggregated_crc(i);
+  for (std::size_t i = 0; i < transfer.pieces().size(); ++i) {
+    if (counts(i)) parts[transfer.pieces()[i].region] ^= transfer.piece_crc(i);
+  }
+  group.all_reduce(parts, Group::Reduction::bit_xor);
+  return {parts.begin(), parts.end()};
+}
+
+std::size_t region_of_topic(std::string_view topic) { return Unpacker(topic).get<std::size_t>(); }
+
+/// Routes the regions that are asked for, and returns each piece's holding.
+std::vector<Holding> route_reads(const SharedFile& file, std::span<Region> regions,
+                                 std::span<const Piece> pieces) {
+  std::vector<Question> questions;
+  questions.reserve(pieces.size());
+  for (const Piece& piece : pieces) {
+    Packer box;
+    pack_box(box, piece.box);
+    questions.push_back({Packer().put(piece.region).take(), box.take()});
+  }
+  const auto judge = [&](std::string_view topic, std::span<Asked> asked) {
+    std::vector<Box> boxes;
+    for (const Asked& question : asked) {
+      Unpacker in(question.body);
+      boxes.push_back(unpack_box(in));
+    }
+    const Census census(boxes);
+    for (std::size_t i = 0; i < asked.size(); ++i) {
+      Packer answer;
+      census.holdings[i].pack(answer);
+      asked[i].answer = answer.take();
+    }
+    const Region& region = regions[region_of_topic(topic)];
+    // A whole tensor takes one read, however small it is.
+    const Grain grain =
+        census.distinct.size() == 1 ? Grain::coarse : census.grain(region.dtype, region.shape);
+    // With gaps or overlaps, the pieces' CRCs would not add up to the region's.
+    const Route route = tiling_flaw(region.shape, census.distinct) ? Route::aggregated
+                                                                   : route_for(file.io(), grain);
+    return Packer().put(route).take();
+  };
+  const Verdicts verdicts = consult(file.group(), questions, judge);
+  for (const auto& [topic, finding] : verdicts.findings) {
+    regions[region_of_topic(topic)].route = Unpacker(finding).get<Route>();
+  }
+  std::vector<Holding> holdings;
+  holdings.reserve(pieces.size());
+  for (const std::string& answer : verdicts.answers) {
+    Unpacker in(answer);
+    holdings.push_back(Holding::unpack(in));
+  }
+  return holdings;
+}
+
+std::vector<std::size_t> read_and_verify(SharedFile& file, std::span<const Region> regions,
+                                         std::span<const Piece> pieces,
+                                         std::span<const Holding> holdings) {
+  Transfer transfer(Direction::read, regions, pieces);
+  file.move(transfer);
+
+  std::set<std::size_t> damaged;
+  const std::vector<std::uint32_t> crcs =
+      combine_crcs(file.group(), transfer, [&](std::size_t i) { return holdings[i].holder == 0; });
+  for (std::size_t i = 0; i < regions.size(); ++i) {
+    if (regions[i].route != Route::none && crcs[i] != regions[i].crc) damaged.insert(i);
+  }
+  // That verified the first holder's copy of each box. The others must equal it.
+  std::vector<Question> copies;
+  for (std::size_t i = 0; i < pieces.size(); ++i) {
+    if (holdings[i].holders == 1 || regions[pieces[i].region].route != Route::in_place) continue;
+    copies.push_back({Packer().put(pieces[i].region).put(holdings[i].box).take(),
+                      Packer().put(transfer.piece_crc(i)).take()});
+  }
+  for (const std::string& topic : disputed_topics(file.group(), copies)) {
+    damaged.insert(region_of_topic(topic));
+  }
+  return {damaged.begin(), damaged.end()};
+}
+
+}  // namespace
+
+Route route_for(Io io, Grain grain) {
+  // MPI-IO joins small boxes well. Strided ones it may write a run at a time, as OMPIO does on
+  // two ranks.
+  const bool in_place = (io == Io::direct && grain == Grain::coarse) ||
+                        (io == Io::collective && grain != Grain::strided);
+  return in_place ? Route::in_place : Route::aggregated;
+}
+
+Written write_regions(SharedFile& file, std::span<const Region> regions,
+                      std::span<const Piece> pieces) {
+  Transfer transfer(Direction::write, regions, pieces);
+  file.move(transfer);
+  return {combine_crcs(file.group(), transfer, [](std::size_t) { return true; }),
+          !file.group().any(!transfer.finite())};
+}
+
+std::vector<std::size_t> read_regions(SharedFile& file, std::vector<Region> regions,
+                                      std::span<const Piece> pieces) {
+  const std::vector<Holding> holdings = route_reads(file, regions, pieces);
+  return read_and_verify(file, regions, pieces, holdings);
+}
+
+std::vector<std::size_t> verify_regions(SharedFile& file, std::vector<Region> regions,
+                                        std::span<const Piece> pieces) {
+  std::vector<std::uint64_t> wanted(regions.size());
+  for (const Piece& piece : pieces) wanted[piece.region] = 1;
+  file.group().all_reduce(wanted, Group::Reduction::max);
+  for (std::size_t i = 0; i < regions.size(); ++i) {
+    if (wanted[i] != 0) regions[i].route = Route::aggregated;
+  }
+  return read_and_verify(file, regions, {}, {});
+}
+
+}  // namespace relight::detail

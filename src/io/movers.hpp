@@ -1,0 +1,34 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "io/census.hpp"
+#include "io/shared_file.hpp"
+
+// Whole transfers, with their checksums. Collective, and the results are the same on every rank.
+namespace relight::detail {
+
+/// The route of a region whose pieces cover it exactly.
+Route route_for(Io io, Grain grain);
+
+struct Written {
+  /// By region.
+  std::vector<std::uint32_t> crcs;
+  bool finite = true;
+};
+
+/// The regions are routed already, and the ranks' pieces cover them exactly.
+Written write_regions(SharedFile& file, std::span<const Region> regions,
+                      std::span<const Piece> pieces);
+
+/// Fills the pieces, which may overlap and leave gaps, and verifies the whole of every region
+/// that any rank has a piece of. Returns the regions that are damaged.
+std::vector<std::size_t> read_regions(SharedFile& file, std::vector<Region> regions,
+                                      std::span<const Piece> pieces);
+
+/// Verifies the same regions as `read_regions`, and fills nothing.
+std::vector<std::size_t> verify_regions(SharedFile& file, std::vector<Region> regions,
+                                        std::span<const Piece> pieces);
+
+}  // namespace relight::detail

@@ -1,0 +1,109 @@
+#include "io/shared_file.hpp"
+
+#include <fcntl.h>
+
+#include <array>
+#include <atomic>
+#include <bit>
+
+#include "base/clock.hpp"
+#include "base/directory.hpp"
+#include "base/hash.hpp"
+#include "base/log.hpp"
+#include "comm/agreement.hpp"
+#include "io/collective.hpp"
+#include "io/mode.hpp"
+#include "io/posix_mover.hpp"
+
+namespace relight::detail {
+namespace {
+
+Site survey(Group& group, const std::filesystem::path& path) {
+  static const std::uint64_t host = mix(0, host_identity());
+  std::uint64_t file_system = group.is_root() ? static_cast<unsigned>(file_system_of(path)) : 0;
+  group.all_reduce({&file_system, 1}, Group::Reduction::max);
+  return {group.all_equal(host), static_cast<FileSystem>(file_system),
+          group.mpi_comm().has_value()};
+}
+
+void log_choice_once(Direction direction, Io io) {
+  static std::array<std::atomic<Io>, 2> last_logged{};
+  if (last_logged.at(static_cast<std::size_t>(direction)).exchange(io) == io) return;
+  log_info(
+      cat("io=auto ", direction == Direction::write ? "writes" : "reads", " with ", name_of(io)));
+}
+
+}  // namespace
+
+SharedFile::SharedFile(Group& group, std::filesystem::path path, Direction direction, Io io,
+                       IoTuning tuning, std::string_view first_bytes)
+    : group_(group), path_(std::move(path)), io_(io), tuning_(std::move(tuning)) {
+  const Site site = survey(group, path_);
+  const bool automatic = io == Io::automatic;
+  if (automatic) io_ = choose_io(site, direction);
+
+  const bool wait = !group.is_root() && (!automatic || may_see_late(site));
+  const auto timeout = wait ? tuning_.visibility_timeout : std::chrono::milliseconds(0);
+  bool unseen = false;
+  on_all(group, [&] {
+    if (io_ == Io::gather && !group.is_root()) return;
+    unseen = !retry_for(timeout, [&] { return try_open(direction, first_bytes); });
+    if (!unseen) return;
+    if (group.is_root()) throw IoError(cat(quote(path_), " was replaced or removed while in use"));
+    if (automatic) return;
+    throw IoError(cat("after ", timeout.count(), " ms, ", host_name(),
+                      " still does not see rank 0's ", quote(path_),
+                      "; if the directory is not shared, use io=gather"));
+  });
+  if (group.any(unseen)) io_ = Io::gather;
+  if (automatic && group.is_root()) log_choice_once(direction, io_);
+}
+
+bool SharedFile::try_open(Direction direction, std::string_view first_bytes) {
+  file_ = File::open_if_present(path_, direction == Direction::write ? O_RDWR : O_RDONLY);
+  if (file_ && file_->size() >= first_bytes.size() &&
+      file_->read_at(0, first_bytes.size()) == first_bytes) {
+    return true;
+  }
+  file_.reset();
+  // Opening the directory makes an NFS client check what it has cached about it.
+  File::open_if_present(directory_of(path_), O_RDONLY | O_DIRECTORY);
+  return false;
+}
+
+void SharedFile::move(Transfer& transfer) {
+  if (io_ == Io::collective && file_) {
+    move_collectively(group_, *file_, tuning_, transfer);
+  } else {
+    const auto aggregators = static_cast<std::size_t>(io_ == Io::gather ? 1 : group_.size());
+    move_with_posix(group_, aggregators, file_ ? &*file_ : nullptr, transfer);
+  }
+}
+
+void SharedFile::sync_and_close() {
+  // This descriptor was open before MPI-IO wrote, so it hears of write-back errors there too.
+  on_all(group_, [&] {
+    if (!file_) return;
+    file_->sync();
+    file_->close();
+  });
+}
+
+void check_io_options(const Group& group, Io io, const IoTuning& tuning) {
+  name_of(io);  // refuses an unknown mode
+  if (io == Io::collective && !group.mpi_comm()) {
+    throw UsageError("io=collective needs an MPI communicator");
+  }
+  if (!std::has_single_bit(tuning.alignment_bytes) || tuning.alignment_bytes < 4096 ||
+      tuning.alignment_bytes > (1 << 30)) {
+    throw UsageError(cat("the alignment must be a power of two from 4 KiB to 1 GiB, not ",
+                         tuning.alignment_bytes));
+  }
+  if (tuning.collective_timeout.count() <= 0 || tuning.visibility_timeout.count() < 0) {
+    throw UsageError("collective_timeout must be positive, and visibility_timeout not negative");
+  }
+  check_hints(tuning);
+  Striping::from_hints(tuning.hints);
+}
+
+}  // namespace relight::detail

@@ -1,0 +1,40 @@
+#include "io/transfer.hpp"
+
+#include "state/dtype.hpp"
+#include "state/tensor_bytes.hpp"
+
+namespace relight::detail {
+
+Transfer::Transfer(Direction direction, std::span<const Region> regions,
+                   std::span<const Piece> pieces)
+    : direction_(direction), regions_(regions), pieces_(pieces) {
+  by_region_.reserve(regions.size());
+  for (const Region& region : regions) by_region_.emplace_back(region.file_range().end);
+  by_piece_.reserve(pieces.size());
+  for (const Piece& piece : pieces) by_piece_.push_back(by_region_[piece.region]);
+}
+
+void Transfer::note_piece(std::size_t piece, const Strided& layout, Range positions,
+                          const char* bytes) {
+  // The second look at a block finds it in the cache.
+  constexpr std::uint64_t block_bytes = 128 << 10;
+  for_each_block(positions, block_bytes, [&](Range block) {
+    const char* block_start = bytes;
+    layout.for_each_run(block, [&](std::int64_t offset, std::uint64_t size) {
+      by_piece_[piece].add(static_cast<std::uint64_t>(offset), {bytes, size});
+      bytes += size;
+    });
+    note_elements(pieces_[piece].memory.dtype, {block_start, block.size()});
+  });
+}
+
+void Transfer::note_aggregated(std::size_t region, std::uint64_t file_offset,
+                               std::string_view bytes) {
+  by_region_[region].add(file_offset, bytes);
+}
+
+void Transfer::note_elements(DType dtype, std::string_view bytes) {
+  if (writing() && finite_) finite_ = all_finite(dtype, bytes);
+}
+
+}  // namespace relight::detail

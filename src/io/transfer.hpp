@@ -1,0 +1,49 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "base/crc.hpp"
+#include "io/region.hpp"
+
+namespace relight::detail {
+
+enum class Direction { write, read };
+
+/// One rank's side of moving the regions' bytes, and what it learns about them on the way.
+class Transfer {
+ public:
+  Transfer(Direction direction, std::span<const Region> regions, std::span<const Piece> pieces);
+
+  [[nodiscard]] bool writing() const { return direction_ == Direction::write; }
+  [[nodiscard]] std::span<const Region> regions() const { return regions_; }
+  [[nodiscard]] std::span<const Piece> pieces() const { return pieces_; }
+  [[nodiscard]] const Region& region_of(const Piece& piece) const { return regions_[piece.region]; }
+
+  /// Records bytes of a piece that move in place. `layout` is the piece's in the file.
+  void note_piece(std::size_t piece, const Strided& layout, Range positions, const char* bytes);
+  /// Records bytes that an aggregator moves.
+  void note_aggregated(std::size_t region, std::uint64_t file_offset, std::string_view bytes);
+  /// Looks for NaN and infinities in bytes that are being saved.
+  void note_elements(DType dtype, std::string_view bytes);
+
+  /// Parts of the regions' CRCs.
+  [[nodiscard]] std::uint32_t piece_crc(std::size_t piece) const {
+    return by_piece_[piece].value();
+  }
+  [[nodiscard]] std::uint32_t aggregated_crc(std::size_t region) const {
+    return by_region_[region].value();
+  }
+  [[nodiscard]] bool finite() const { return finite_; }
+
+ private:
+  Direction direction_;
+  std::span<const Region> regions_;
+  std::span<const Piece> pieces_;
+  std::vector<CrcPart> by_piece_;
+  std::vector<CrcPart> by_region_;
+  bool finite_ = true;
+};
+
+}  // namespace relight::detail

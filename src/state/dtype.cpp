@@ -1,0 +1,87 @@
+#include "state/dtype.hpp"
+
+#include <array>
+#include <cstring>
+
+#include "base/text.hpp"
+#include "relight/error.hpp"
+
+namespace relight {
+namespace {
+
+/// A number is not finite if its bits under `Mask` are `Pattern`. No early exit, so it vectorizes.
+template <class Word, Word Mask, Word Pattern = Mask>
+bool scan(std::string_view bytes) {
+  Word found = 0;
+  for (std::size_t i = 0; i < bytes.size() / sizeof(Word); ++i) {
+    Word word = 0;
+    std::memcpy(&word, bytes.data() + (i * sizeof(Word)), sizeof(Word));
+    found |= static_cast<Word>((word & Mask) == Pattern);
+  }
+  return found == 0;
+}
+
+constexpr auto scan_float16 = scan<std::uint16_t, 0x7c00>;
+constexpr auto scan_bfloat16 = scan<std::uint16_t, 0x7f80>;
+constexpr auto scan_float32 = scan<std::uint32_t, 0x7f800000>;
+constexpr auto scan_float64 = scan<std::uint64_t, 0x7ff0000000000000>;
+constexpr auto scan_fnuz = scan<std::uint8_t, 0xff, 0x80>;
+
+struct Traits {
+  DType dtype;
+  std::string_view name;
+  std::size_t bytes;
+  bool (*all_finite)(std::string_view) = nullptr;
+};
+
+constexpr std::array table = {
+    Traits{DType::boolean, "bool", 1},
+    Traits{DType::uint8, "uint8", 1},
+    Traits{DType::uint16, "uint16", 2},
+    Traits{DType::uint32, "uint32", 4},
+    Traits{DType::uint64, "uint64", 8},
+    Traits{DType::int8, "int8", 1},
+    Traits{DType::int16, "int16", 2},
+    Traits{DType::int32, "int32", 4},
+    Traits{DType::int64, "int64", 8},
+    Traits{DType::float16, "float16", 2, scan_float16},
+    Traits{DType::bfloat16, "bfloat16", 2, scan_bfloat16},
+    Traits{DType::float32, "float32", 4, scan_float32},
+    Traits{DType::float64, "float64", 8, scan_float64},
+    Traits{DType::complex32, "complex32", 4, scan_float16},
+    Traits{DType::bcomplex32, "bcomplex32", 4, scan_bfloat16},
+    Traits{DType::complex64, "complex64", 8, scan_float32},
+    Traits{DType::complex128, "complex128", 16, scan_float64},
+    Traits{DType::float8_e5m2, "float8_e5m2", 1, scan<std::uint8_t, 0x7c>},
+    Traits{DType::float8_e4m3fn, "float8_e4m3fn", 1, scan<std::uint8_t, 0x7f>},
+    Traits{DType::float8_e5m2fnuz, "float8_e5m2fnuz", 1, scan_fnuz},
+    Traits{DType::float8_e4m3fnuz, "float8_e4m3fnuz", 1, scan_fnuz},
+    Traits{DType::float8_e8m0fnu, "float8_e8m0fnu", 1, scan<std::uint8_t, 0xff>},
+    Traits{DType::float4_e2m1fn_x2, "float4_e2m1fn_x2", 1},
+};
+
+const Traits& traits_of(DType dtype) {
+  for (const Traits& traits : table) {
+    if (traits.dtype == dtype) return traits;
+  }
+  throw UsageError(detail::cat("unknown element type ", static_cast<int>(dtype)));
+}
+
+}  // namespace
+
+std::size_t element_bytes(DType dtype) { return traits_of(dtype).bytes; }
+std::string_view name_of(DType dtype) { return traits_of(dtype).name; }
+
+std::optional<DType> detail::dtype_named(std::string_view name) {
+  for (const Traits& traits : table) {
+    if (traits.name == name) return traits.dtype;
+  }
+  return std::nullopt;
+}
+
+bool detail::all_finite(DType dtype, std::string_view elements) {
+  const auto check = traits_of(dtype).all_finite;
+  return check == nullptr || check(elements);
+}
+
+}  // namespace relight

@@ -1,0 +1,83 @@
+#include "state/locator.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "state/strided.hpp"
+
+namespace relight::detail {
+namespace {
+
+std::uintptr_t address_of(const TensorView& tensor) {
+  return reinterpret_cast<std::uintptr_t>(tensor.data);
+}
+
+/// Where `part` starts in `whole`, if it is a box of it that begins `distance` elements in.
+std::optional<Shape> box_offset(const TensorView& whole, const TensorView& part,
+                                std::int64_t distance) {
+  if (part.shape.size() != whole.shape.size()) return std::nullopt;
+  std::vector<std::size_t> widest_first(whole.shape.size());
+  std::iota(widest_first.begin(), widest_first.end(), 0);
+  std::ranges::stable_sort(widest_first, std::greater(),
+                           [&](std::size_t d) { return whole.strides[d]; });
+  Shape offset(whole.shape.size(), 0);
+  for (const std::size_t d : widest_first) {
+    if (part.shape[d] > 1 && part.strides[d] != whole.strides[d]) return std::nullopt;
+    if (whole.shape[d] == 1 || whole.strides[d] <= 0) continue;
+    offset[d] = distance / whole.strides[d];
+    distance %= whole.strides[d];
+  }
+  if (distance != 0 || !lies_within({offset, part.shape}, whole.shape)) return std::nullopt;
+  return offset;
+}
+
+std::optional<Placement> placement_within(const TensorView& whole, Placement placement,
+                                          const TensorView& part) {
+  const std::uintptr_t distance_bytes = address_of(part) - address_of(whole);
+  if (part.dtype != whole.dtype || distance_bytes % element_bytes(part.dtype) != 0) {
+    return std::nullopt;
+  }
+  const auto distance = static_cast<std::int64_t>(distance_bytes / element_bytes(part.dtype));
+  const bool replicated = placement.kind == Placement::Kind::replicated;
+
+  if (const auto offset = box_offset(whole, part, distance)) {
+    if (replicated && part.shape != whole.shape) return Placement::sharded(whole.shape, *offset);
+    for (std::size_t d = 0; d < placement.offset.size(); ++d) placement.offset[d] += (*offset)[d];
+    return placement;
+  }
+  const Shape flattened = {static_cast<std::int64_t>(element_count(whole.shape))};
+  const bool is_flat_slice = lies_within({{distance}, part.shape}, flattened) &&
+                             Strided::in_memory(whole).contiguous() &&
+                             Strided::in_memory(part).contiguous();
+  if (is_flat_slice && replicated) return Placement::flat(whole.shape, distance);
+  if (is_flat_slice && placement.kind == Placement::Kind::per_rank) return placement;
+  return std::nullopt;
+}
+
+}  // namespace
+
+void Locator::add(std::string label, const TensorView& tensor, const Placement& placement) {
+  if (element_count(tensor.shape) == 0) return;
+  known_.push_back({std::move(label), tensor, placement});
+  sorted_ = false;
+}
+
+std::optional<Locator::Found> Locator::find(const TensorView& view) {
+  // The nearest start at or below the view's comes first, and is nearly always the one.
+  if (!std::exchange(sorted_, true)) {
+    std::ranges::sort(known_, [](const Known& a, const Known& b) {
+      if (a.tensor.data == b.tensor.data) return a.label < b.label;
+      return address_of(a.tensor) > address_of(b.tensor);
+    });
+  }
+  auto candidate = std::ranges::partition_point(
+      known_, [&](const Known& known) { return address_of(known.tensor) > address_of(view); });
+  for (; candidate != known_.end(); ++candidate) {
+    if (auto placement = placement_within(candidate->tensor, candidate->placement, view)) {
+      return Found{candidate->label, *std::move(placement)};
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace relight::detail

@@ -1,0 +1,56 @@
+#include "state/walk.hpp"
+
+#include <algorithm>
+
+#include "base/text.hpp"
+#include "relight/error.hpp"
+#include "state/names.hpp"
+
+namespace relight {
+namespace detail {
+
+void Walk::run(std::span<const Tracked> tracked, Sink& sink, const Filter& chosen) {
+  Walk walk;
+  Sink nowhere;
+  for (const Tracked& object : tracked) {
+    const bool is_chosen = !chosen || chosen(object);
+    walk.sink_ = is_chosen ? &sink : &nowhere;
+    const std::size_t deferred_before = walk.deferred_.size();
+    object.declare(Entry(walk, object));
+    if (!is_chosen) walk.deferred_.resize(deferred_before);
+  }
+  walk.sink_ = &sink;
+  while (!walk.deferred_.empty()) {
+    for (const auto& declare : std::exchange(walk.deferred_, {})) declare();
+  }
+}
+
+std::string Walk::claim(const Entry& entry) {
+  std::string name = entry.name();
+  if (name.size() > longest_name_bytes) {
+    throw UsageError(cat("the name is longer than ", longest_name_bytes, " bytes"));
+  }
+  if (!names_.insert(name).second) throw UsageError("two entries have this name");
+  return name;
+}
+
+void Walk::remember(const Entry& entry, const TensorView& tensor, const Placement& placement) {
+  const std::optional<std::string> key = entry.stored_key();
+  locator_.add(entry.tracked_->name + (key ? "." + *key : ""), checked(tensor), placement);
+}
+
+}  // namespace detail
+
+State& State::add(detail::Tracked tracked) {
+  const std::string name = detail::quote(tracked.name);
+  if (detail::is_reserved(detail::escape(tracked.name))) {
+    throw UsageError(detail::cat("the name ", name, " is reserved"));
+  }
+  if (std::ranges::count(tracked_, tracked.name, &detail::Tracked::name) > 0) {
+    throw UsageError(detail::cat("the name ", name, " is tracked already"));
+  }
+  tracked_.push_back(std::move(tracked));
+  return *this;
+}
+
+}  // namespace relight

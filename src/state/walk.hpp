@@ -1,0 +1,70 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <unordered_set>
+#include <vector>
+
+#include "relight/state.hpp"
+#include "state/declared.hpp"
+#include "state/locator.hpp"
+
+namespace relight::detail {
+
+/// Receives what the tracked objects declare. As it stands it ignores everything.
+class Sink {
+ public:
+  virtual ~Sink() = default;
+
+  virtual void tensor(DeclaredTensor&& /*tensor*/) {}
+  virtual std::optional<Value> value(const std::string& /*name*/, bool /*per_rank*/,
+                                     Value&& /*current*/) {
+    return std::nullopt;
+  }
+  virtual void generator(const std::string& /*name*/, bool /*per_rank*/,
+                         const std::shared_ptr<Generator>& /*generator*/) {}
+
+  [[nodiscard]] virtual bool loading() const { return false; }
+  virtual std::optional<StoredTensor> stored(const std::string& /*name*/) { return std::nullopt; }
+  virtual std::vector<std::string> stored_names(const std::string& /*prefix*/) { return {}; }
+  virtual void on_loaded(std::function<void()>&& /*apply*/) {}
+  virtual void note_inexact(const std::string& /*reason*/) {}
+};
+
+/// One pass over tracked objects, in which each declares its entries to a sink.
+class Walk {
+ public:
+  using Filter = std::function<bool(const Tracked&)>;
+
+  /// Objects that `chosen` rejects only lend their tensors' names to `Entry::beside`.
+  static void run(std::span<const Tracked> tracked, Sink& sink, const Filter& chosen = nullptr);
+
+ private:
+  friend class relight::Entry;
+  friend struct relight::Adapter<TensorView>;
+  friend struct relight::Adapter<ShardedTensor>;
+  friend struct relight::Adapter<std::shared_ptr<Generator>>;
+
+  /// The entry's name, which nothing else may take afterwards.
+  std::string claim(const Entry& entry);
+  void remember(const Entry& entry, const TensorView& tensor, const Placement& placement);
+
+  Sink* sink_ = nullptr;
+  std::unordered_set<std::string> names_;
+  Locator locator_;
+  std::vector<std::function<void()>> deferred_;
+  /// The last error that was given an entry's name, so that enclosing entries do not add theirs.
+  std::string named_error_;
+};
+
+/// What `State` keeps from its users.
+struct StateAccess {
+  static const std::vector<Tracked>& tracked(const State& state) { return state.tracked_; }
+  static std::vector<Tracked>& tracked(State& state) { return state.tracked_; }
+  static std::shared_ptr<SavePlan>& last_plan(const State& state) { return state.last_plan_; }
+};
+
+}  // namespace relight::detail
