@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+
+struct Flags {
+  std::string directory;
+  std::string data;
+  std::int64_t steps = 200;
+  std::int64_t save_every = 50;
+  std::uint64_t seed = 1;
+  std::size_t global_batch = 12;
+  std::string io = "auto";
+  bool shard_optimizer = false;
+  bool lenient = false;
+  std::optional<std::int64_t> stop_after;
+  std::string trace;
+};
+
+/// The flags, or the exit status after --help or a mistake, which is printed if `speak` is set.
+std::variant<Flags, int> parse_flags(int argc, char** argv, bool speak);

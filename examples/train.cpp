@@ -1,0 +1,107 @@
+// Trains a small GPT on any text file. Kill it whenever you like: the same command goes on from
+// the latest checkpoint, and ends with the same bits as if nothing had happened.
+#include <iostream>
+#include <relight/torch.hpp>
+
+#include "corpus.hpp"
+#include "data_parallel.hpp"
+#include "flags.hpp"
+#include "gpt.hpp"
+
+namespace {
+
+std::ofstream open_trace(const std::filesystem::path& directory, int rank) {
+  std::ofstream trace;
+  if (directory.empty()) return trace;
+  std::filesystem::create_directories(directory);
+  trace.open(directory / ("rank-" + std::to_string(rank) + ".txt"), std::ios::app);
+  if (!trace) throw std::runtime_error("cannot write a trace in " + directory.string());
+  return trace;
+}
+
+double validate(Gpt& model, const Corpus& corpus, const relight::State& state) {
+  // Whatever validation draws, training goes on with the numbers that it would have had.
+  const relight::RandomScope scope(state);
+  const torch::NoGradGuard no_gradients;
+  model.eval();
+  const torch::Tensor loss = model.loss(corpus.validation()) / corpus.validation().size(0);
+  model.train();
+  return loss.item<double>();
+}
+
+int train(const Flags& flags, const relight::Communicator& world) {
+  // 1. Build everything as for a fresh start. The weights are the same on every rank, and from
+  //    then on each rank draws its own dropout.
+  torch::set_num_threads(1);
+  torch::manual_seed(flags.seed);
+  const GptSize size;
+  Gpt model(size);
+  relight::seed_all(world, flags.seed);
+
+  const Corpus corpus(flags.data, size.context);
+  relight::Sampler sampler(world, {.size = corpus.size(),
+                                   .global_batch = flags.global_batch,
+                                   .seed = flags.seed,
+                                   .tail = relight::Tail::uneven});
+  DataParallel parallel(model.parameters(), world, flags.shard_optimizer);
+  torch::optim::AdamW optimizer(parallel.slices());
+  Schedule schedule(optimizer, 5e-3);
+  std::ofstream trace = open_trace(flags.trace, world.rank());
+
+  // 2. Say what the state is, and resume it if there is a checkpoint.
+  relight::Run run(world, flags.directory,
+                   {.save_every = {.steps = flags.save_every},
+                    .stop_at_step = flags.stop_after,
+                    .io = relight::parse_io(flags.io)});
+  run.track("model", model).track("optimizer", optimizer);
+  run.track("schedule", schedule).track("sampler", sampler);
+  run.resume({.world = flags.lenient ? relight::Match::lenient : relight::Match::strict});
+
+  // 3. Train. The step and the place in the data come from the run and the sampler.
+  while (run.step() < flags.steps) {
+    const relight::Sampler::Position before = sampler.position();
+    const std::vector<std::size_t> indices = sampler.next();
+    if (!indices.empty()) model.loss(corpus.batch(indices)).backward();
+    parallel.reduce_gradients(
+        static_cast<double>(sampler.position().samples_seen - before.samples_seen));
+    schedule.step();
+    optimizer.step();
+    parallel.share_updates();
+
+    if (trace.is_open()) {
+      for (const std::size_t index : indices)
+        trace << run.step() << ' ' << before.epoch << ' ' << index << '\n';
+      if (!trace.flush()) throw std::runtime_error("cannot write the trace");
+    }
+    if (flags.save_every > 0 && (run.step() + 1) % flags.save_every == 0) {
+      const double loss = validate(model, corpus, run.state());
+      if (world.rank() == 0)
+        std::cout << "step " << run.step() + 1 << ": validation loss " << loss << '\n'
+                  << std::flush;
+    }
+    if (run.end_step().stop) break;
+  }
+
+  // 4. The last save. The status is 0 when done, and 75 when the job should run again.
+  return run.finish();
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  const relight::MpiSession mpi(argc, argv);
+  const relight::Communicator world(MPI_COMM_WORLD);
+  const std::variant<Flags, int> flags = parse_flags(argc, argv, world.rank() == 0);
+  if (const int* status = std::get_if<int>(&flags)) return *status;
+  try {
+    return train(std::get<Flags>(flags), world);
+  } catch (const relight::Error& error) {
+    // Every rank has the same error, so one can tell it and all can leave in order.
+    if (world.rank() == 0) std::cerr << "relight-train: " << error.what() << '\n';
+    return 1;
+  }
+} catch (const std::exception& error) {
+  // This rank may be alone. MpiSession has skipped MPI_Finalize, so the launcher ends the others.
+  std::cerr << "relight-train: " << error.what() << '\n';
+  return 1;
+}
