@@ -1,0 +1,39 @@
+add_library(relight_mpi_test_main OBJECT fixtures.cpp)
+target_link_libraries(relight_mpi_test_main PUBLIC relight_test_helpers)
+
+function(add_mpi_test_program name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE relight_mpi_test_main relight_system_calls)
+  target_include_directories(${name} PRIVATE .)
+  set_target_properties(${name} PROPERTIES ENABLE_EXPORTS ON)
+endfunction()
+
+function(add_mpi_test name program ranks filter)
+  add_test(NAME ${name} COMMAND ${PROJECT_SOURCE_DIR}/scripts/mpirun-local ${ranks}
+                                $<TARGET_FILE:${program}> --gtest_brief=1 --gtest_filter=${filter})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 400 PROCESSORS ${ranks}
+    ENVIRONMENT "MPIEXEC=${MPIEXEC_EXECUTABLE};RELIGHT_LOG=warning;${ARGN}")
+endfunction()
+
+file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
+add_mpi_test_program(relight_mpi_tests ${sources})
+
+# Open MPI has two implementations of MPI-IO. "All but OMPIO" is ROMIO, whatever its version.
+foreach(ranks 1 2 3 4)
+  add_mpi_test(mpi.${ranks}_ranks relight_mpi_tests ${ranks} "-Large.*" OMPI_MCA_io=ompio)
+  add_mpi_test(mpi.${ranks}_ranks.romio relight_mpi_tests ${ranks} "*/collective-Large.*"
+               OMPI_MCA_io=^ompio)
+endforeach()
+add_mpi_test(mpi.large relight_mpi_tests 2 "Large.*" OMPI_MCA_io=ompio)
+add_mpi_test(mpi.large.romio relight_mpi_tests 2 "Large.*/collective" OMPI_MCA_io=^ompio)
+
+if(RELIGHT_WITH_TORCH)
+  file(GLOB sources CONFIGURE_DEPENDS torch/*_test.cpp)
+  add_mpi_test_program(relight_torch_tests ${sources})
+  target_link_libraries(relight_torch_tests PRIVATE relight::torch)
+  # Optimizing LibTorch's headers would double the time that these take to compile.
+  target_compile_options(relight_torch_tests PRIVATE -O0)
+  foreach(ranks 1 2 3 4)
+    add_mpi_test(torch.${ranks}_ranks relight_torch_tests ${ranks} "*")
+  endforeach()
+endif()

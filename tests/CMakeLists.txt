@@ -1,0 +1,47 @@
+add_library(relight_system_calls OBJECT support/system_calls.cpp)
+target_include_directories(relight_system_calls PUBLIC .)
+target_link_libraries(relight_system_calls PUBLIC ${CMAKE_DL_LIBS})
+
+add_library(relight_test_helpers STATIC support/helpers.cpp)
+target_include_directories(relight_test_helpers PUBLIC . ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(relight_test_helpers PUBLIC relight::core GTest::gmock GTest::gtest)
+
+file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
+add_executable(relight_tests ${sources})
+target_link_libraries(relight_tests PRIVATE relight_test_helpers relight_system_calls ZLIB::ZLIB
+                                            GTest::gtest_main)
+gtest_discover_tests(relight_tests DISCOVERY_MODE PRE_TEST
+                     PROPERTIES TIMEOUT 200 ENVIRONMENT RELIGHT_LOG=warning)
+
+# Each public header must compile alone. The program that includes torch.hpp shows that for the rest.
+file(GLOB headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/include
+     ${PROJECT_SOURCE_DIR}/include/relight/*.hpp)
+list(REMOVE_ITEM headers relight/torch.hpp)
+add_library(relight_header_check OBJECT)
+target_link_libraries(relight_header_check PRIVATE relight::core)
+foreach(header IN LISTS headers)
+  file(CONFIGURE OUTPUT ${header}.cpp CONTENT "#include <${header}>\n")
+  target_sources(relight_header_check PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${header}.cpp)
+endforeach()
+
+# The probes do what the Python tests ask, which check the results against independent oracles.
+function(add_probe name library)
+  add_executable(${name} probes/${name}.cpp)
+  target_include_directories(${name} PRIVATE . ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(${name} PRIVATE ${library} ${ARGN})
+endfunction()
+add_probe(state_probe relight::core)
+add_probe(fault_probe relight::core relight_system_calls)
+set_target_properties(fault_probe PROPERTIES ENABLE_EXPORTS ON)
+
+if(RELIGHT_WITH_TORCH)
+  add_probe(torch_probe relight::torch)
+  find_package(Python3 REQUIRED COMPONENTS Interpreter)
+  file(GLOB scripts CONFIGURE_DEPENDS python/test_*.py)
+  foreach(script IN LISTS scripts)
+    get_filename_component(name ${script} NAME_WE)
+    add_test(NAME python.${name} COMMAND ${Python3_EXECUTABLE} -m pytest -q -rs ${script})
+    set_tests_properties(python.${name} PROPERTIES TIMEOUT 900 ENVIRONMENT
+      "RELIGHT_BIN=$<TARGET_FILE_DIR:state_probe>;MPIEXEC=${MPIEXEC_EXECUTABLE}")
+  endforeach()
+endif()

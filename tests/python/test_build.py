@@ -1,0 +1,31 @@
+"""Configuring, and the rule of which folder may include which."""
+
+import re
+import subprocess
+
+from jobs import ROOT
+
+FOLDERS = ["base", "comm", "state", "rng", "data", "format", "io", "checkpoint", "run"]
+
+
+def test_a_serial_hdf5_is_refused(tmp_path):
+    serial = tmp_path / "serial"
+    (serial / "include").mkdir(parents=True)
+    (serial / "include/hdf5.h").touch()
+    (serial / "include/H5pubconf.h").write_text('#define H5_VERSION "1.14.6"\n')
+    (serial / "lib").mkdir()
+    (serial / "lib/libhdf5.so").touch()
+    command = ["cmake", "-S", ROOT, "-B", tmp_path / "build", f"-DHDF5_ROOT={serial}"]
+    refused = subprocess.run(command, capture_output=True, text=True)
+    assert refused.returncode != 0
+    assert "Relight needs a parallel one" in " ".join(refused.stderr.split())
+
+
+def test_a_folder_includes_only_those_before_it():
+    for position, folder in enumerate(FOLDERS):
+        for source in (ROOT / "src" / folder).iterdir():
+            text = source.read_text()
+            included = set(re.findall(r'#include "(\w+)/', text))
+            assert included <= {"relight", *FOLDERS[: position + 1]}, source
+            calls_mpi = re.search(r"\bMPI_[A-Z][a-z_]+\(", text)
+            assert not calls_mpi or folder == "comm" or source.name == "collective.cpp", source

@@ -1,0 +1,70 @@
+"""relight-train and the demo, as a user runs them."""
+
+import os
+import subprocess
+import sys
+from collections import Counter
+
+import pytest
+from checkpoints import training_state
+from jobs import BIN, MODES, ROOT, launch
+
+
+@pytest.fixture
+def train(tmp_path):
+    text = tmp_path / "my text.txt"
+    # 44 samples, of which 2 are for validation.
+    text.write_bytes((ROOT / "examples/train.cpp").read_bytes()[: 44 * 64 + 1])
+
+    def run(ranks, directory, *flags, status=0):
+        flags = ["--dir", tmp_path / directory, "--data", text, "--steps", 12, *flags]
+        job = launch(ranks, "relight-train", "--save-every", 5, "--global-batch", 8, *flags)
+        assert job.returncode == status, job.stderr
+        return job
+
+    return run
+
+
+@pytest.mark.parametrize("io", MODES)
+def test_stopping_twice_changes_no_bit(train, tmp_path, io):
+    flags = ["--io", io] + (["--shard-optimizer"] if io != "gather" else [])
+    train(3, "calm", *flags)
+    train(3, "stopped", *flags, "--stop-after", 3, status=75)
+    assert training_state(tmp_path / "stopped/last.h5")["step"] == 3
+    train(3, "stopped", *flags, "--stop-after", 8, status=75)
+    train(3, "stopped", *flags, "--stop-after", 8)
+    final = training_state(tmp_path / "calm/step-0000000012.h5")
+    assert training_state(tmp_path / "stopped/last.h5") == final
+    assert final["tensors"] != training_state(tmp_path / "calm/step-0000000010.h5")["tensors"]
+
+
+def test_a_resize_needs_lenient_and_repeats_no_sample(train, tmp_path):
+    trace = tmp_path / "trace"
+    train(4, "run", "--shard-optimizer", "--trace", trace, "--stop-after", 8, status=75)
+    refused = train(3, "run", status=1)
+    assert refused.stderr.count("saved by 4 ranks, and this job has 3") == 1
+    train(3, "run", "--trace", trace, "--lenient", "--global-batch", 7)
+    lines = [line.split() for log in trace.iterdir() for line in log.read_text().splitlines()]
+    seen = Counter((int(epoch), int(index)) for _, epoch, index in lines)
+    assert seen == Counter((epoch, index) for epoch in (0, 1) for index in range(42))
+
+
+def test_mistakes_get_a_message(train, tmp_path):
+    assert "absent.txt" in train(2, "run", "--data", tmp_path / "absent.txt", status=1).stderr
+    (tmp_path / "short.txt").write_text("too short")
+    assert "too short" in train(2, "run", "--data", tmp_path / "short.txt", status=1).stderr
+    assert "--io" in train(2, "run", "--io", "fast", status=2).stderr
+    assert "--global-batch" in train(2, "run", "--global-batch", 0, status=2).stderr
+    assert "short.txt" in train(2, "short.txt", status=1).stderr
+
+
+def test_the_demo():
+    env = {**os.environ, "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+    demo = subprocess.run(
+        [sys.executable, ROOT / "examples/demo.py"], capture_output=True, text=True, env=env
+    )
+    assert demo.returncode == 0, demo.stderr
+    assert "SIGKILL to 4 ranks" in demo.stdout
+    assert "equal, bit for bit" in demo.stdout and "came once" in demo.stdout
+    losses = [float(line.split()[-1]) for line in demo.stdout.splitlines() if "loss" in line]
+    assert losses[-1] < losses[0] < 4.5

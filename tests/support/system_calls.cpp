@@ -1,0 +1,126 @@
+#include "support/system_calls.hpp"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdarg>
+#include <cstdio>
+#include <utility>
+
+namespace relight::testing {
+namespace {
+
+struct Watch {
+  std::string directory;
+  Intercept::Hook hook;
+};
+
+/// Per thread, so that MPI's helper threads pass by.
+thread_local Watch* watch = nullptr;
+
+std::filesystem::path path_of(int descriptor) {
+  std::error_code ignored;
+  return std::filesystem::read_symlink("/proc/self/fd/" + std::to_string(descriptor), ignored);
+}
+
+std::filesystem::path path_of(const char* path) { return std::filesystem::absolute(path); }
+
+template <class Target>
+int ask(std::string_view name, Target target, std::size_t size = 0, void* bytes = nullptr) {
+  // The hook may use files itself.
+  Watch* current = std::exchange(watch, nullptr);
+  if (current == nullptr) return 0;
+  const SystemCall call{name, path_of(target), size, static_cast<char*>(bytes)};
+  const int verdict = call.path.native().starts_with(current->directory) ? current->hook(call) : 0;
+  watch = current;
+  return verdict;
+}
+
+bool fails(int verdict) {
+  if (verdict > 0) errno = verdict;
+  return verdict > 0;
+}
+
+template <class Function>
+Function* real(Function* /*replacement*/, const char* name) {
+  return reinterpret_cast<Function*>(::dlsym(RTLD_NEXT, name));
+}
+
+}  // namespace
+
+Intercept::Intercept(const std::filesystem::path& directory, Hook hook) {
+  watch = new Watch{std::filesystem::canonical(directory), std::move(hook)};
+}
+
+Intercept::~Intercept() { delete std::exchange(watch, nullptr); }
+
+}  // namespace relight::testing
+
+using relight::testing::ask;
+using relight::testing::fails;
+using relight::testing::Intercept;
+using relight::testing::real;
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+extern "C" {
+
+int open(const char* path, int flags, ...) {
+  va_list rest;
+  va_start(rest, flags);
+  const bool has_mode = (flags & O_CREAT) != 0 || (flags & O_TMPFILE) == O_TMPFILE;
+  const mode_t mode = has_mode ? va_arg(rest, mode_t) : 0;
+  va_end(rest);
+  return fails(ask("open", path)) ? -1 : ::openat(AT_FDCWD, path, flags, mode);
+}
+
+ssize_t pwrite(int descriptor, const void* bytes, size_t size, off_t offset) {
+  const int verdict = ask("write", descriptor, size);
+  if (verdict == Intercept::short_write) size = (size + 1) / 2;
+  return fails(verdict) ? -1 : real(pwrite, "pwrite")(descriptor, bytes, size, offset);
+}
+
+ssize_t pwritev(int descriptor, const iovec* parts, int count, off_t offset) {
+  if (fails(ask("write", descriptor))) return -1;
+  return real(pwritev, "pwritev")(descriptor, parts, count, offset);
+}
+
+ssize_t pread(int descriptor, void* bytes, size_t size, off_t offset) {
+  const ssize_t count = real(pread, "pread")(descriptor, bytes, size, offset);
+  return count > 0 && fails(ask("read", descriptor, static_cast<size_t>(count), bytes)) ? -1
+                                                                                        : count;
+}
+
+int fsync(int descriptor) {
+  return fails(ask("fsync", descriptor)) ? -1 : real(fsync, "fsync")(descriptor);
+}
+
+int fallocate(int descriptor, int mode, off_t offset, off_t size) {
+  if (fails(ask("fallocate", descriptor, static_cast<size_t>(size)))) return -1;
+  return real(fallocate, "fallocate")(descriptor, mode, offset, size);
+}
+
+int rename(const char* from, const char* to) noexcept {
+  return fails(ask("rename", to)) ? -1 : ::renameat(AT_FDCWD, from, AT_FDCWD, to);
+}
+
+int link(const char* from, const char* to) noexcept {
+  return fails(ask("link", to)) ? -1 : ::linkat(AT_FDCWD, from, AT_FDCWD, to, 0);
+}
+
+int symlink(const char* from, const char* to) noexcept {
+  return fails(ask("symlink", to)) ? -1 : ::symlinkat(from, AT_FDCWD, to);
+}
+
+int unlink(const char* path) noexcept {
+  return fails(ask("unlink", path)) ? -1 : ::unlinkat(AT_FDCWD, path, 0);
+}
+
+int flock(int descriptor, int operation) noexcept {
+  return fails(ask("lock", descriptor)) ? -1 : real(flock, "flock")(descriptor, operation);
+}
+}
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <string_view>
+
+// A program that links this has its own file calls replaced, and those of MPI-IO too. So tests
+// watch and break real I/O, and the shipped code needs no switch for it.
+namespace relight::testing {
+
+struct SystemCall {
+  /// open, write, read, fsync, fallocate, rename, link, symlink, unlink or lock.
+  std::string_view name;
+  /// For rename and link, the new name.
+  std::filesystem::path path;
+  std::size_t size = 0;
+  /// Only for read, which is reported afterwards: the bytes, which the hook may change.
+  char* bytes = nullptr;
+};
+
+/// While it lives, calls on files below `directory` go to `hook`. It returns 0 to let the call
+/// through, an errno to fail it, or `short_write`.
+class Intercept {
+ public:
+  static constexpr int short_write = -1;
+  using Hook = std::function<int(const SystemCall&)>;
+
+  Intercept(const std::filesystem::path& directory, Hook hook);
+  ~Intercept();
+  Intercept(const Intercept&) = delete;
+  Intercept& operator=(const Intercept&) = delete;
+};
+
+}  // namespace relight::testing
