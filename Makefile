@@ -3,7 +3,7 @@ ENV := scripts/with-env
 # A file that includes LibTorch takes the compiler up to 2 GB.
 JOBS ?= $(shell n=$$(nproc); echo $$((n < 8 ? n : 8)))
 
-.PHONY: build toolchain test lint format demo clean
+.PHONY: build toolchain test lint format demo bench clean
 
 build: build/build.ninja
 	@$(ENV) cmake --build build --parallel $(JOBS)
@@ -20,8 +20,12 @@ test: build
 	$(ENV) ctest --test-dir build --output-on-failure --no-tests=error
 
 demo: build/build.ninja
-	@$(ENV) cmake --build build --parallel $(JOBS) --target relight-train
+	@$(ENV) cmake --build build --parallel $(JOBS) --target relight relight-train
 	@$(ENV) python examples/demo.py
+
+bench: build/build.ninja
+	@$(ENV) cmake --build build --parallel $(JOBS) --target relight directory-bench
+	$(ENV) directory-bench build
 
 lint: build/build.ninja
 	$(ENV) scripts/lint $(JOBS)

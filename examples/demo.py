@@ -23,7 +23,8 @@ def say(text: str) -> None:
 
 def train_command(ranks: int, directory: Path, text: Path, *flags: object) -> list[str]:
     words = [ROOT / "scripts/mpirun-local", ranks, "relight-train", "--dir", directory]
-    words += ["--data", text, "--save-every", SAVE_EVERY, "--shard-optimizer", *flags]
+    words += ["--data", text, "--save-every", SAVE_EVERY, "--shard-optimizer"]
+    words += ["--keep-last", 2, "--promote-every", 2, *flags]
     return [str(word) for word in words]
 
 
@@ -57,18 +58,6 @@ def kill_when_traced(command: list[str], trace: Path, step: int) -> None:
     say(f"SIGKILL to {len(ranks)} ranks, at about step {step}")
 
 
-def training_state(path: Path) -> dict[str, bytes]:
-    """Every tensor, value and generator of a checkpoint, as h5py reads it."""
-    with h5py.File(path) as file:
-        names = ["state/" + name.decode() for name in file["index"]["name"]]
-        names += ["meta/step", "meta/values", "ranks/rows"]
-        state = {name: bytes(file[name][...].tobytes()).rstrip(b"\0") for name in names}
-        for rank, row in enumerate(file["ranks/rows"]):
-            start, length = int(row["document_offset"]), int(row["document_length"])
-            state[f"rank {rank}"] = file["ranks/documents"][start : start + length].tobytes()
-        return state
-
-
 def sampler_of(path: Path) -> dict[str, int]:
     with h5py.File(path) as file:
         return dict(json.loads(file["meta/values"][()])["sampler"])
@@ -95,10 +84,9 @@ def main(work: Path) -> None:
 
     say("\n3. The same command again")
     subprocess.run(command, check=True)
-    state = training_state(calm / "last.h5")
-    if state != training_state(killed / "last.h5"):
+    if subprocess.run(["relight", "diff", calm, killed]).returncode != 0:
         sys.exit("The two final checkpoints DIFFER.")
-    say(f"The two final checkpoints are equal, bit for bit, in all {len(state)} parts.")
+    say("Every tensor, value and generator of the two final checkpoints is equal, bit for bit.")
 
     place = sampler_of(killed / "last.h5")
     epoch, size, done = place["epoch"], place["size"], place["samples"]
@@ -109,6 +97,9 @@ def main(work: Path) -> None:
     if times_seen(trace, epoch) != Counter(range(size)):
         sys.exit("Samples were REPEATED OR SKIPPED.")
     say(f"Each sample of epoch {epoch} came once: {done} on 4 ranks, then {size - done} on 3.")
+
+    say("\n5. What the run has kept")
+    subprocess.run(["relight", "ls", killed], check=True)
 
 
 if __name__ == "__main__":

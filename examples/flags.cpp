@@ -8,7 +8,8 @@ std::variant<Flags, int> parse_flags(int argc, char** argv, bool speak) {
   app.option_defaults()->always_capture_default()->take_last();
   const CLI::Range from_zero(std::int64_t{0}, std::numeric_limits<std::int64_t>::max(), "");
   const CLI::Range from_one(std::int64_t{1}, std::numeric_limits<std::int64_t>::max(), "");
-  app.add_option("--dir", flags.directory, "Where the checkpoints go")->required();
+  app.add_option("--dir,--st_checkpoint_dir", flags.directory,
+                 "Where the checkpoints go; without it, none are made");
   app.add_option("--data", flags.data, "Any text file")->required();
   app.add_option("--steps", flags.steps, "Train until this step")->check(from_zero);
   app.add_option("--save-every", flags.save_every, "Steps between saves; 0 for only at the end")
@@ -23,6 +24,13 @@ std::variant<Flags, int> parse_flags(int argc, char** argv, bool speak) {
   app.add_option("--stop-after", flags.stop_after, "Save at this step and exit with 75")
       ->check(from_one);
   app.add_option("--trace", flags.trace, "A directory where each rank logs `step epoch index`");
+  app.add_option("--keep-last", flags.keep_last, "Keep the newest so many; 0 for no such rule");
+  app.add_option("--keep-best", flags.keep_best, "Keep the best so many by validation loss");
+  app.add_option("--promote-every", flags.promote_every, "Make every so many saves permanent");
+  app.add_option("--from", flags.from, "Resume latest, best, permanent, a step or a file");
+  app.add_option("--trial_id", flags.trial, "A tuning trial's id, for the log");
+  app.add_option("--config", flags.config, "A JSON file like examples/gpt.json");
+  app.add_option("OVERRIDES", flags.overrides, "Of the config, such as optim.lr=3e-4")->take_all();
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

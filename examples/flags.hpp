@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <variant>
+#include <vector>
 
 struct Flags {
   std::string directory;
@@ -17,6 +18,13 @@ struct Flags {
   bool lenient = false;
   std::optional<std::int64_t> stop_after;
   std::string trace;
+  int keep_last = 0;
+  int keep_best = 0;
+  int promote_every = 0;
+  std::string from = "latest";
+  std::string config;
+  std::vector<std::string> overrides;
+  std::string trial;
 };
 
 /// The flags, or the exit status after --help or a mistake, which is printed if `speak` is set.

@@ -5,11 +5,11 @@
 // An ordinary LibTorch model. Nothing in it knows about checkpoints.
 
 struct GptSize {
-  std::int64_t context = 64;
-  std::int64_t width = 64;
-  std::int64_t heads = 4;
-  std::int64_t layers = 2;
-  double dropout = 0.1;
+  std::int64_t context;
+  std::int64_t width;
+  std::int64_t heads;
+  std::int64_t layers;
+  double dropout;
 };
 
 class Block : public torch::nn::Module {

@@ -10,6 +10,27 @@
 
 namespace {
 
+relight::Config read_config(const Flags& flags) {
+  if (!flags.config.empty()) return relight::Config::read(flags.config, flags.overrides);
+  using Map = relight::Value::Map;
+  const Map model = {{"type", "gpt"}, {"context", 64}, {"width", 64},
+                     {"heads", 4},    {"layers", 2},   {"dropout", 0.1}};
+  relight::Config config{Map{{"model", model}, {"optim", Map{{"lr", 0.005}}}}};
+  for (const std::string& assignment : flags.overrides) config.set(assignment);
+  return config;
+}
+
+GptSize size_of(const relight::Value& model) {
+  const GptSize size{model.at("context").integer(), model.at("width").integer(),
+                     model.at("heads").integer(), model.at("layers").integer(),
+                     model.at("dropout").real()};
+  if (std::min({size.context, size.width, size.heads, size.layers}) < 1 ||
+      size.width % size.heads != 0) {
+    throw relight::UsageError("the model's sizes must be positive, and its heads divide its width");
+  }
+  return size;
+}
+
 std::ofstream open_trace(const std::filesystem::path& directory, int rank) {
   std::ofstream trace;
   if (directory.empty()) return trace;
@@ -34,7 +55,8 @@ int train(const Flags& flags, const relight::Communicator& world) {
   //    then on each rank draws its own dropout.
   torch::set_num_threads(1);
   torch::manual_seed(flags.seed);
-  const GptSize size;
+  const relight::Config config = read_config(flags);
+  const GptSize size = size_of(config.at("model"));
   Gpt model(size);
   relight::seed_all(world, flags.seed);
 
@@ -45,17 +67,24 @@ int train(const Flags& flags, const relight::Communicator& world) {
                                    .tail = relight::Tail::uneven});
   DataParallel parallel(model.parameters(), world, flags.shard_optimizer);
   torch::optim::AdamW optimizer(parallel.slices());
-  Schedule schedule(optimizer, 5e-3);
+  Schedule schedule(optimizer, config.at("optim.lr").real());
   std::ofstream trace = open_trace(flags.trace, world.rank());
 
   // 2. Say what the state is, and resume it if there is a checkpoint.
   relight::Run run(world, flags.directory,
                    {.save_every = {.steps = flags.save_every},
                     .stop_at_step = flags.stop_after,
+                    .keep = {.last = flags.keep_last,
+                             .best = flags.keep_best,
+                             .metric = "val_loss",
+                             .promote_every = flags.promote_every},
+                    .config = config,
+                    .trial = flags.trial,
                     .io = relight::parse_io(flags.io)});
   run.track("model", model).track("optimizer", optimizer);
   run.track("schedule", schedule).track("sampler", sampler);
-  run.resume({.world = flags.lenient ? relight::Match::lenient : relight::Match::strict});
+  run.resume({.from = relight::Start::parse(flags.from),
+              .world = flags.lenient ? relight::Match::lenient : relight::Match::strict});
 
   // 3. Train. The step and the place in the data come from the run and the sampler.
   while (run.step() < flags.steps) {
@@ -75,6 +104,7 @@ int train(const Flags& flags, const relight::Communicator& world) {
     }
     if (flags.save_every > 0 && (run.step() + 1) % flags.save_every == 0) {
       const double loss = validate(model, corpus, run.state());
+      run.report("val_loss", loss);
       if (world.rank() == 0)
         std::cout << "step " << run.step() + 1 << ": validation loss " << loss << '\n'
                   << std::flush;

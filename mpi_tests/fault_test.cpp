@@ -171,11 +171,13 @@ TEST_F(MpiTest, EveryHoldersCopyIsVerifiedAndReadErrorsAreNotDamage) {
     });
     load(world, path, state, {.io = Io::direct});
   };
-  const auto corrupt = [](const SystemCall& call) {
-    call.bytes[77] ^= 1;
+  bool is_first = true;
+  const auto corrupt = [&](const SystemCall& call) {
+    if (std::exchange(is_first, false)) call.bytes[77] ^= 1;
     return 0;
   };
-  EXPECT_THAT(agreed_error<DamagedError>([&] { load_with(corrupt); }), HasSubstr("/state/replica"));
+  EXPECT_THAT(agreed_error<IoError>([&] { load_with(corrupt); }),
+              HasSubstr("is whole, but reading it gave wrong bytes for /state/replica"));
   EXPECT_THAT(agreed_error<IoError>([&] { load_with([](const SystemCall&) { return EIO; }); }),
               HasSubstr("Input/output error"));
 }

@@ -57,6 +57,8 @@ struct SaveReport {
   std::uint64_t file_bytes = 0;
   /// On this rank, from the call until the file was durable.
   double seconds = 0;
+  /// Of those, by phase. For people: the phases may change.
+  std::map<std::string, double> phase_seconds{};
   /// Whether the floating-point tensors were free of NaN and infinities.
   bool finite = true;
   /// Replicated entries that were not the same on all ranks, and are stored per rank as well.

@@ -4,6 +4,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <cstdio>
 #include <utility>
 
@@ -18,10 +20,53 @@ constexpr std::string_view temporary_prefix = ".relight-";
 constexpr std::string_view temporary_suffix = ".tmp";
 constexpr std::size_t token_digits = 16;
 
+bool try_link(int (*make)(const char*, const char*), const std::filesystem::path& target,
+              const std::filesystem::path& link) {
+  while (make(target.c_str(), link.c_str()) != 0) {
+    const int error = errno;
+    if (error == EPERM || error == EOPNOTSUPP || error == ENOSYS || error == EXDEV ||
+        error == EMLINK)
+      return false;
+    if (error != EINTR) throw_io(cat("link ", quote(target), " as"), link, error);
+  }
+  return true;
+}
+
 }  // namespace
 
 std::filesystem::path directory_of(const std::filesystem::path& path) {
   return path.has_parent_path() ? path.parent_path() : ".";
+}
+
+std::vector<std::filesystem::path> list_directory(const std::filesystem::path& directory) {
+  std::error_code error;
+  const std::filesystem::directory_iterator items(directory, error);
+  if (error && error.value() != ENOENT && error.value() != ENOTDIR)
+    throw_io("list", directory, error.value());
+  std::vector<std::filesystem::path> paths(begin(items), end(items));
+  std::ranges::sort(paths, {},
+                    [](const std::filesystem::path& path) -> auto& { return path.native(); });
+  return paths;
+}
+
+bool is_present(const std::filesystem::path& path) {
+  struct stat status{};
+  if (::lstat(path.c_str(), &status) == 0) return true;
+  if (errno != ENOENT && errno != ENOTDIR) throw_io("examine", path);
+  return false;
+}
+
+std::optional<std::string> read_if_present(const std::filesystem::path& path) {
+  const std::optional<File> file = File::open_if_present(path, O_RDONLY);
+  if (!file) return std::nullopt;
+  // To its end and not by its size, since it may be a pipe.
+  std::string bytes;
+  std::array<char, 1 << 16> block{};
+  while (const ssize_t count = ::read(file->descriptor(), block.data(), block.size())) {
+    if (count > 0) bytes.append(block.data(), static_cast<std::size_t>(count));
+    if (count < 0 && errno != EINTR) throw_io("read", path);
+  }
+  return bytes;
 }
 
 void make_directories(const std::filesystem::path& directory) {
@@ -53,6 +98,31 @@ void rename_file(const std::filesystem::path& from, const std::filesystem::path&
   }
 }
 
+bool remove_file(const std::filesystem::path& path) {
+  while (::unlink(path.c_str()) != 0) {
+    if (errno == ENOENT) return false;
+    if (errno != EINTR) throw_io("delete", path);
+  }
+  return true;
+}
+
+void replace_file(const std::filesystem::path& path, std::string_view bytes) {
+  const TemporaryName temporary(path);
+  File file(temporary.path(), O_WRONLY | O_CREAT | O_EXCL);
+  file.write_at(0, bytes);
+  file.sync();
+  file.close();
+  temporary.replace_target();
+}
+
+bool try_hard_link(const std::filesystem::path& target, const std::filesystem::path& link) {
+  return try_link(::link, target, link);
+}
+
+bool try_symbolic_link(const std::filesystem::path& target, const std::filesystem::path& link) {
+  return try_link(::symlink, target, link);
+}
+
 TemporaryName::TemporaryName(std::filesystem::path target)
     : target_(std::move(target)),
       path_(directory_of(target_) / cat(temporary_prefix, unique_token(), temporary_suffix)) {}
@@ -61,9 +131,10 @@ TemporaryName::TemporaryName(std::filesystem::path target)
 TemporaryName::~TemporaryName() { ::unlink(path_.c_str()); }
 
 bool TemporaryName::matches(std::string_view file_name) {
-  return file_name.size() == temporary_prefix.size() + token_digits + temporary_suffix.size() &&
-         file_name.starts_with(temporary_prefix) && file_name.ends_with(temporary_suffix) &&
-         from_hex(file_name.substr(temporary_prefix.size(), token_digits));
+  if (!file_name.starts_with(temporary_prefix)) return false;
+  file_name.remove_prefix(temporary_prefix.size());
+  return file_name.find(temporary_suffix) == token_digits &&
+         from_hex(file_name.substr(0, token_digits));
 }
 
 void TemporaryName::replace_target() const {

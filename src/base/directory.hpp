@@ -1,7 +1,10 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
+#include <string>
 #include <string_view>
+#include <vector>
 
 // Changes to directories, made so that a crash leaves either the old or the new.
 namespace relight::detail {
@@ -9,10 +12,24 @@ namespace relight::detail {
 /// The directory that holds `path`; "." for a bare name.
 std::filesystem::path directory_of(const std::filesystem::path& path);
 
+/// Sorted. Empty if there is no such directory.
+std::vector<std::filesystem::path> list_directory(const std::filesystem::path& directory);
+/// True for a dangling link too. Throws if it cannot tell.
+bool is_present(const std::filesystem::path& path);
+std::optional<std::string> read_if_present(const std::filesystem::path& path);
+
 /// Creates `directory` and its missing parents, durably.
 void make_directories(const std::filesystem::path& directory);
 void sync_directory(const std::filesystem::path& directory);
 void rename_file(const std::filesystem::path& from, const std::filesystem::path& to);
+
+/// False if there was no such file.
+bool remove_file(const std::filesystem::path& path);
+/// Atomically and durably.
+void replace_file(const std::filesystem::path& path, std::string_view bytes);
+/// False if the file system has no such links.
+bool try_hard_link(const std::filesystem::path& target, const std::filesystem::path& link);
+bool try_symbolic_link(const std::filesystem::path& target, const std::filesystem::path& link);
 
 /// A unique name beside `target`. Whatever was created under it is removed again, unless it has
 /// replaced the target.
@@ -23,6 +40,7 @@ class TemporaryName {
   TemporaryName(const TemporaryName&) = delete;
   TemporaryName& operator=(const TemporaryName&) = delete;
 
+  /// Also true for the side files that MPI-IO names after such a file.
   static bool matches(std::string_view file_name);
 
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }

@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include <array>
-#include <charconv>
 #include <fstream>
 
 #include "base/directory.hpp"
@@ -35,13 +34,12 @@ std::int64_t number_hint(const std::map<std::string, std::string>& hints, const 
   const auto found = hints.find(name);
   if (found == hints.end()) return 0;
   const std::string& text = found->second;
-  std::int64_t number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error != std::errc() || end != text.data() + text.size() || number < least || number > most) {
+  const std::optional<std::int64_t> number = parse_integer(text);
+  if (!number || *number < least || *number > most) {
     throw UsageError(cat("the hint ", name, " must be a whole number from ", least, " to ", most,
                          ", not ", quote(text)));
   }
-  return number;
+  return *number;
 }
 
 }  // namespace

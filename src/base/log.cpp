@@ -20,6 +20,8 @@ Destination& destination() {
   return instance;
 }
 
+thread_local std::string prefix;
+
 void write_to_stderr(LogLevel level, std::string_view line) {
   const char* setting = std::getenv("RELIGHT_LOG");
   const std::string_view least = setting != nullptr ? setting : "info";
@@ -35,11 +37,14 @@ void set_log_handler(LogHandler handler) {
   destination().handler = std::move(handler);
 }
 
+detail::LogPrefix::LogPrefix(std::string text) : outer_(std::exchange(prefix, std::move(text))) {}
+detail::LogPrefix::~LogPrefix() { prefix = std::move(outer_); }
+
 void detail::log(LogLevel level, std::string_view line) noexcept {
   try {
     const std::scoped_lock lock(destination().mutex);
     const LogHandler& handler = destination().handler;
-    (handler ? handler : write_to_stderr)(level, printable(line));
+    (handler ? handler : write_to_stderr)(level, printable(cat(prefix, line)));
   } catch (...) {
     std::fputs("relight: warning: the log handler threw an exception\n", stderr);
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <string_view>
 
 #include "relight/log.hpp"
@@ -11,5 +12,17 @@ void log(LogLevel level, std::string_view line) noexcept;
 
 inline void log_info(std::string_view line) noexcept { log(LogLevel::info, line); }
 inline void log_warning(std::string_view line) noexcept { log(LogLevel::warning, line); }
+
+/// While it lives, this thread's log lines start with `text`.
+class LogPrefix {
+ public:
+  explicit LogPrefix(std::string text);
+  ~LogPrefix();
+  LogPrefix(const LogPrefix&) = delete;
+  LogPrefix& operator=(const LogPrefix&) = delete;
+
+ private:
+  std::string outer_;
+};
 
 }  // namespace relight::detail

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <ctime>
 #include <iomanip>
 
 namespace relight::detail {
@@ -76,6 +77,20 @@ std::string format_bytes(std::uint64_t bytes) {
 
 std::string format_fixed(double number, int decimals) {
   return cat(std::fixed, std::setprecision(decimals), number);
+}
+
+std::string format_time(double unix_time) {
+  const auto seconds = static_cast<std::time_t>(unix_time > 0 ? std::min(unix_time, 1e11) : 0);
+  std::tm parts{};
+  ::gmtime_r(&seconds, &parts);
+  return cat(std::put_time(&parts, "%FT%TZ"));
+}
+
+std::optional<std::int64_t> parse_integer(std::string_view text) {
+  std::int64_t number = 0;
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(std::to_address(text.begin()), end, number);
+  return error == std::errc() && stop == end ? std::optional(number) : std::nullopt;
 }
 
 std::string to_hex(std::string_view bytes) {

@@ -37,6 +37,12 @@ std::string list_some(std::span<const std::string> items, std::string_view separ
 std::string format_bytes(std::uint64_t bytes);
 std::string format_fixed(double number, int decimals);
 
+/// Seconds since 1970 as "2026-01-31T12:00:00Z".
+std::string format_time(double unix_time);
+
+/// Nothing unless all of `text` is a decimal int64.
+std::optional<std::int64_t> parse_integer(std::string_view text);
+
 std::string to_hex(std::string_view bytes);
 std::optional<std::string> from_hex(std::string_view hex);
 

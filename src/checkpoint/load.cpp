@@ -59,8 +59,8 @@ void changing_state(std::string_view consequence, const std::function<void()>& w
 
 }  // namespace
 
-LoadReport load_file(Group& group, const std::filesystem::path& path, const State& state,
-                     const LoadOptions& options, std::set<std::string>& overwritten) {
+Loaded load_file(Group& group, const std::filesystem::path& path, const State& state,
+                 const LoadOptions& options, std::set<std::string>& overwritten) {
   const Stopwatch stopwatch;
   const std::vector<Tracked> tracked = all_tracked(state);
   check_arguments(group, path, tracked, options);
@@ -98,7 +98,7 @@ LoadReport load_file(Group& group, const std::filesystem::path& path, const Stat
   });
   report.io = checkpoint.io();
   report.seconds = stopwatch.seconds();
-  return report;
+  return {std::move(report), checkpoint.contents().summary, checkpoint.contents().config};
 }
 
 }  // namespace detail
@@ -107,7 +107,7 @@ LoadReport load(const Communicator& comm, const std::filesystem::path& path, Sta
                 const LoadOptions& options) {
   return detail::with_group(comm, [&](detail::Group& group) {
     std::set<std::string> overwritten;
-    return detail::load_file(group, path, state, options, overwritten);
+    return detail::load_file(group, path, state, options, overwritten).report;
   });
 }
 

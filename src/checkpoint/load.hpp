@@ -5,13 +5,20 @@
 #include <string>
 
 #include "comm/group.hpp"
+#include "format/sealed_file.hpp"
 #include "relight/checkpoint.hpp"
 
 namespace relight::detail {
 
+struct Loaded {
+  LoadReport report;
+  Summary summary;
+  Value config;
+};
+
 /// `overwritten` names this rank's tensors that earlier, failed loads have written to. This load
 /// is refused unless it replaces them all, and adds its own before it reads.
-LoadReport load_file(Group& group, const std::filesystem::path& path, const State& state,
-                     const LoadOptions& options, std::set<std::string>& overwritten);
+Loaded load_file(Group& group, const std::filesystem::path& path, const State& state,
+                 const LoadOptions& options, std::set<std::string>& overwritten);
 
 }  // namespace relight::detail

@@ -58,11 +58,18 @@ RankDocuments OpenCheckpoint::read_documents(const std::set<std::size_t>& ranks)
 }
 
 void OpenCheckpoint::read(std::span<const Piece> pieces) {
-  refuse(read_regions(file_, regions_.all, pieces));
+  const std::vector<std::size_t> wrong = read_regions(file_, regions_.all, pieces);
+  if (wrong.empty()) return;
+  // A bad read must not cost a run a good checkpoint.
+  refuse(verify_regions(file_, regions_.all, wrong));
+  throw IoError(cat(quote(path_), " is whole, but reading it gave wrong bytes for ",
+                    list_some(regions_.labels(wrong))));
 }
 
 void OpenCheckpoint::verify(std::span<const Piece> pieces) {
-  refuse(verify_regions(file_, regions_.all, pieces));
+  std::vector<std::size_t> chosen(pieces.size());
+  std::ranges::transform(pieces, chosen.begin(), &Piece::region);
+  refuse(verify_regions(file_, regions_.all, chosen));
 }
 
 void OpenCheckpoint::refuse(std::span<const std::size_t> damaged_regions) const {

@@ -29,11 +29,22 @@ class Save {
 
   SaveReport run(const State& state) {
     const Stopwatch stopwatch;
-    describe(state);
-    collect_rows_and_values();
-    create_temporary();
-    write_data();
-    on_root(group_, [&] { commit(); });
+    const auto phase = [&](const char* name, const std::function<void()>& work) {
+      const Stopwatch clock;
+      work();
+      report_.phase_seconds[name] = clock.seconds();
+    };
+    phase("describe", [&] { describe(state); });
+    phase("collect", [&] { collect_rows_and_values(); });
+    phase("create", [&] { create_temporary(); });
+    std::optional<SharedFile> file;
+    phase("write", [&] {
+      write_data(file.emplace(group_, temporary_path_, Direction::write, options_.io,
+                              options_.tuning, ""));
+    });
+    phase("sync", [&] { file->sync_and_close(); });
+    if (report_.io == Io::collective) phase("read_back", [&] { read_back(); });
+    phase("commit", [&] { on_root(group_, [&] { commit(); }); });
     report_.path = path_;
     report_.differing = {differing_.begin(), differing_.end()};
     report_.seconds = stopwatch.seconds();
@@ -94,10 +105,9 @@ class Save {
   }
 
   [[nodiscard]] std::string encode_summary() const {
-    const auto now = std::chrono::system_clock::now().time_since_epoch();
-    return to_json(Summary{options_.step, group_.size(), report_.finite,
-                           std::chrono::duration<double>(now).count(), extras_.run_summary}
-                       .to_value());
+    return to_json(
+        Summary{options_.step, group_.size(), report_.finite, unix_time(), extras_.run_summary}
+            .to_value());
   }
 
   /// Only on rank 0.
@@ -195,14 +205,27 @@ class Save {
     return pieces;
   }
 
-  void write_data() {
-    SharedFile file(group_, temporary_path_, Direction::write, options_.io, options_.tuning, "");
+  void write_data(SharedFile& file) {
     report_.io = file.io();
     route_regions(file.io());
     Written written = write_regions(file, regions_.all, own_pieces());
-    file.sync_and_close();
     crcs_ = std::move(written.crcs);
     report_.finite = written.finite;
+  }
+
+  /// When one of OMPIO's aggregators fails to write, every rank is told that all went well.
+  void read_back() {
+    std::vector<std::size_t> written;
+    for (std::size_t i = 0; i < regions_.all.size(); ++i) {
+      regions_.all[i].crc = crcs_[i];
+      if (regions_.all[i].route != Route::none) written.push_back(i);
+    }
+    SharedFile file(group_, temporary_path_, Direction::read, Io::direct, options_.tuning, "");
+    const std::vector<std::size_t> wrong = verify_regions(file, regions_.all, written);
+    if (wrong.empty()) return;
+    throw IoError(cat("cannot save ", quote(path_),
+                      ": MPI-IO reported no error, but did not write ",
+                      list_some(regions_.labels(wrong))));
   }
 
   /// Only on rank 0. The name comes last, so whatever has the name is whole.

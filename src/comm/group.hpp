@@ -53,6 +53,9 @@ class Group {
   int size_;
 };
 
+/// MPI need not be running.
+std::string mpi_library_version();
+
 /// Runs `work` on a group of its own, which is closed if all ranks come out together.
 template <class Work>
 auto with_group(const Communicator& comm, Work work) {

@@ -118,6 +118,15 @@ bool mpi_was_finalized() {
 }
 
 }  // namespace
+
+std::string mpi_library_version() {
+  std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
+  int length = 0;
+  MPI_Get_library_version(text.data(), &length);
+  const std::string_view version = text.data();
+  return std::string(version.substr(0, version.find_first_of(",\n")));
+}
+
 }  // namespace detail
 
 Communicator::Communicator(MPI_Comm comm) {

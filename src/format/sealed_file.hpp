@@ -43,9 +43,10 @@ class SealedFile {
   /// All metadata but the ranks' documents, verified. HDF5's own is verified and left out.
   [[nodiscard]] Sections read_sections() const;
 
- private:
+  /// Throws a DamagedError that names `what`, but not the file.
   [[nodiscard]] std::string read_checked(const Extent& extent, std::string_view what) const;
 
+ private:
   File file_;
   std::string seal_as_read_;
   Seal seal_;

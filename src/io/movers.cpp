@@ -65,15 +65,14 @@ std::vector<Holding> route_reads(const SharedFile& file, std::span<Region> regio
   return holdings;
 }
 
-std::vector<std::size_t> read_and_verify(SharedFile& file, std::span<const Region> regions,
-                                         std::span<const Piece> pieces,
-                                         std::span<const Holding> holdings) {
-  Transfer transfer(Direction::read, regions, pieces);
-  file.move(transfer);
+std::vector<std::size_t> wrong_regions(Group& group, const Transfer& transfer,
+                                       std::span<const Holding> holdings) {
+  const std::span<const Region> regions = transfer.regions();
+  const std::span<const Piece> pieces = transfer.pieces();
 
   std::set<std::size_t> damaged;
   const std::vector<std::uint32_t> crcs =
-      combine_crcs(file.group(), transfer, [&](std::size_t i) { return holdings[i].holder == 0; });
+      combine_crcs(group, transfer, [&](std::size_t i) { return holdings[i].holder == 0; });
   for (std::size_t i = 0; i < regions.size(); ++i) {
     if (regions[i].route != Route::none && crcs[i] != regions[i].crc) damaged.insert(i);
   }
@@ -84,7 +83,7 @@ std::vector<std::size_t> read_and_verify(SharedFile& file, std::span<const Regio
     copies.push_back({Packer().put(pieces[i].region).put(holdings[i].box).take(),
                       Packer().put(transfer.piece_crc(i)).take()});
   }
-  for (const std::string& topic : disputed_topics(file.group(), copies)) {
+  for (const std::string& topic : disputed_topics(group, copies)) {
     damaged.insert(region_of_topic(topic));
   }
   return {damaged.begin(), damaged.end()};
@@ -111,18 +110,21 @@ Written write_regions(SharedFile& file, std::span<const Region> regions,
 std::vector<std::size_t> read_regions(SharedFile& file, std::vector<Region> regions,
                                       std::span<const Piece> pieces) {
   const std::vector<Holding> holdings = route_reads(file, regions, pieces);
-  return read_and_verify(file, regions, pieces, holdings);
+  Transfer transfer(Direction::read, regions, pieces);
+  file.move(transfer);
+  return wrong_regions(file.group(), transfer, holdings);
 }
 
 std::vector<std::size_t> verify_regions(SharedFile& file, std::vector<Region> regions,
-                                        std::span<const Piece> pieces) {
+                                        std::span<const std::size_t> chosen) {
   std::vector<std::uint64_t> wanted(regions.size());
-  for (const Piece& piece : pieces) wanted[piece.region] = 1;
+  for (const std::size_t region : chosen) wanted[region] = 1;
   file.group().all_reduce(wanted, Group::Reduction::max);
-  for (std::size_t i = 0; i < regions.size(); ++i) {
-    if (wanted[i] != 0) regions[i].route = Route::aggregated;
-  }
-  return read_and_verify(file, regions, {}, {});
+  for (std::size_t i = 0; i < regions.size(); ++i)
+    regions[i].route = wanted[i] != 0 ? Route::aggregated : Route::none;
+  Transfer transfer(Direction::read, regions, {});
+  file.move_plainly(transfer);
+  return wrong_regions(file.group(), transfer, {});
 }
 
 }  // namespace relight::detail

@@ -23,12 +23,13 @@ Written write_regions(SharedFile& file, std::span<const Region> regions,
                       std::span<const Piece> pieces);
 
 /// Fills the pieces, which may overlap and leave gaps, and verifies the whole of every region
-/// that any rank has a piece of. Returns the regions that are damaged.
+/// that any rank has a piece of. Returns the regions of which some copy is wrong.
 std::vector<std::size_t> read_regions(SharedFile& file, std::vector<Region> regions,
                                       std::span<const Piece> pieces);
 
-/// Verifies the same regions as `read_regions`, and fills nothing.
+/// Those of the `chosen` regions whose bytes in the file do not match their CRC. Ranks may choose
+/// different ones.
 std::vector<std::size_t> verify_regions(SharedFile& file, std::vector<Region> regions,
-                                        std::span<const Piece> pieces);
+                                        std::span<const std::size_t> chosen);
 
 }  // namespace relight::detail

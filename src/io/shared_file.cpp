@@ -75,9 +75,13 @@ void SharedFile::move(Transfer& transfer) {
   if (io_ == Io::collective && file_) {
     move_collectively(group_, *file_, tuning_, transfer);
   } else {
-    const auto aggregators = static_cast<std::size_t>(io_ == Io::gather ? 1 : group_.size());
-    move_with_posix(group_, aggregators, file_ ? &*file_ : nullptr, transfer);
+    move_plainly(transfer);
   }
+}
+
+void SharedFile::move_plainly(Transfer& transfer) {
+  const auto aggregators = static_cast<std::size_t>(io_ == Io::gather ? 1 : group_.size());
+  move_with_posix(group_, aggregators, file_ ? &*file_ : nullptr, transfer);
 }
 
 void SharedFile::sync_and_close() {

@@ -25,6 +25,8 @@ class SharedFile {
 
   /// Moves each region by its route.
   void move(Transfer& transfer);
+  /// The same without MPI-IO, which does not report every failure.
+  void move_plainly(Transfer& transfer);
   /// Every writer's bytes are on disk when this returns.
   void sync_and_close();
 

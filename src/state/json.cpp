@@ -1,6 +1,7 @@
 #include "state/json.hpp"
 
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "base/text.hpp"
 #include "relight/error.hpp"
@@ -31,12 +32,14 @@ Json encode_real(double number) {
   return number;
 }
 
-std::string encode_key(const std::string& key) {
+enum class Dialect { tagged, plain };
+
+std::string encode_key(const std::string& key, Dialect dialect) {
   if (!is_utf8(key)) return "$x" + to_hex(key);
-  return key.starts_with('$') ? "$" + key : key;
+  return key.starts_with('$') && dialect == Dialect::tagged ? "$" + key : key;
 }
 
-Json encode(const Value& value) {
+Json encode(const Value& value, Dialect dialect) {
   switch (value.type()) {
     case Value::Type::null:
       return nullptr;
@@ -53,14 +56,15 @@ Json encode(const Value& value) {
       return tagged("$bytes", to_hex(std::string(value.bytes().begin(), value.bytes().end())));
     case Value::Type::list: {
       Json array = Json::array();
-      for (const Value& item : value.list()) array.push_back(encode(item));
+      for (const Value& item : value.list()) array.push_back(encode(item, dialect));
       return array;
     }
     case Value::Type::map:
       break;
   }
   Json object = Json::object();
-  for (const auto& [key, item] : value.map()) object[encode_key(key)] = encode(item);
+  for (const auto& [key, item] : value.map())
+    object[encode_key(key, dialect)] = encode(item, dialect);
   return object;
 }
 
@@ -93,7 +97,7 @@ std::optional<Value> decode_tagged(const Json& object) {
   return std::nullopt;
 }
 
-Value decode(const Json& json, int depth) {
+Value decode(const Json& json, Dialect dialect, int depth) {
   if (depth > deepest_document) throw DamagedError("JSON is nested too deeply");
   if (json.is_boolean()) return json.get<bool>();
   if (json.is_number_unsigned()) return json.get<std::uint64_t>();
@@ -103,13 +107,15 @@ Value decode(const Json& json, int depth) {
   if (json.is_array()) {
     Value::List list;
     list.reserve(json.size());
-    for (const Json& item : json) list.push_back(decode(item, depth + 1));
+    for (const Json& item : json) list.push_back(decode(item, dialect, depth + 1));
     return list;
   }
   if (!json.is_object()) return {};
-  if (auto special = decode_tagged(json)) return *std::move(special);
+  const bool tagged = dialect == Dialect::tagged;
+  if (auto special = tagged ? decode_tagged(json) : std::nullopt) return *std::move(special);
   Value::Map map;
-  for (const auto& [key, item] : json.items()) map[decode_key(key)] = decode(item, depth + 1);
+  for (const auto& [key, item] : json.items())
+    map[tagged ? decode_key(key) : key] = decode(item, dialect, depth + 1);
   return map;
 }
 
@@ -117,12 +123,37 @@ Value decode(const Json& json, int depth) {
 
 void check_nesting(const Value& value) { check_nesting(value, 0); }
 
-std::string to_json(const Value& value) { return encode(value).dump(); }
+std::string to_json(const Value& value) { return encode(value, Dialect::tagged).dump(); }
 
 Value from_json(std::string_view text) {
   const Json json = Json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (json.is_discarded()) throw DamagedError("malformed JSON");
-  return decode(json, 0);
+  return decode(json, Dialect::tagged, 0);
+}
+
+std::string to_plain_json(const Value& value, int indent) {
+  return encode(value, Dialect::plain).dump(indent);
+}
+
+Value from_plain_json(std::string_view text) {
+  std::vector<std::set<std::string>> open_objects;
+  const auto watch = [&](int depth, Json::parse_event_t event, const Json& token) {
+    if (depth > deepest_value)
+      throw UsageError(cat("nested deeper than ", deepest_value, " levels"));
+    if (event == Json::parse_event_t::object_start) open_objects.emplace_back();
+    if (event == Json::parse_event_t::object_end) open_objects.pop_back();
+    if (event == Json::parse_event_t::key &&
+        !open_objects.back().insert(token.get<std::string>()).second) {
+      throw UsageError(cat("the key ", quote(token.get<std::string>()), " is given twice"));
+    }
+    return true;
+  };
+  try {
+    return decode(Json::parse(text, watch), Dialect::plain, 0);
+  } catch (const Json::exception& error) {
+    const std::string_view message = error.what();
+    throw UsageError(printable(message.substr(message.find("] ") + 2, 300)));
+  }
 }
 
 std::string abbreviate(const Value& value) {

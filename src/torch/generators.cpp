@@ -1,5 +1,6 @@
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/ops/empty.h>
+#include <torch/version.h>
 
 #include <algorithm>
 #include <mutex>
@@ -8,6 +9,7 @@
 #include "relight/std_random.hpp"
 #include "relight/torch/adapters.hpp"
 #include "rng/process_generators.hpp"
+#include "run/provenance.hpp"
 
 namespace relight {
 namespace {
@@ -59,7 +61,8 @@ class CpuGenerator final : public Generator {
 
 }  // namespace
 
-bool detail::register_torch_generators() {
+bool detail::register_torch() {
+  register_library("torch", TORCH_VERSION);
   register_generator("torch_cpu",
                      std::make_shared<CpuGenerator>(at::detail::getDefaultCPUGenerator()));
   return true;

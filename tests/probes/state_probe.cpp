@@ -127,6 +127,24 @@ Value first_batch(const Communicator& world, const Value& given) {
           .next());
 }
 
+/// Saves a step for each loss. The weights are the step, or NaN where the loss is null.
+Value make_run(const Communicator& world, const Value& given) {
+  RunOptions options{.save_every = {.steps = 1},
+                     .keep = {.last = given.at("last").as<int>(), .metric = "loss"}};
+  options.config.values = given.at("config");
+  std::vector<float> weights(given.at("weights").as<std::size_t>());
+  std::vector<float> own(3, static_cast<float>(world.rank()));
+  Run run(world, given.at("directory").string(), options);
+  run.track("w", view(weights)).track("own", view(own), {.placement = Placement::per_rank()});
+  run.resume();
+  for (const Value& loss : given.at("losses").list()) {
+    weights[0] = loss.is_null() ? NAN : static_cast<float>(run.step() + 1);
+    run.report("loss", loss.is_null() ? NAN : loss.real());
+    run.end_step();
+  }
+  return run.finish();
+}
+
 }  // namespace
 }  // namespace relight::testing
 
@@ -137,5 +155,6 @@ int main(int argc, char** argv) {
                     {"load_sample", load_sample},
                     {"draw", draw},
                     {"sample_epochs", sample_epochs},
-                    {"first_batch", first_batch}});
+                    {"first_batch", first_batch},
+                    {"make_run", make_run}});
 }

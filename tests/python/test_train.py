@@ -66,5 +66,5 @@ def test_the_demo():
     assert demo.returncode == 0, demo.stderr
     assert "SIGKILL to 4 ranks" in demo.stdout
     assert "equal, bit for bit" in demo.stdout and "came once" in demo.stdout
-    losses = [float(line.split()[-1]) for line in demo.stdout.splitlines() if "loss" in line]
+    losses = [float(line.split()[-1]) for line in demo.stdout.splitlines() if "validation" in line]
     assert losses[-1] < losses[0] < 4.5

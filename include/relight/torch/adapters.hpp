@@ -35,8 +35,8 @@ struct Gradients {
 };
 
 namespace detail {
-bool register_torch_generators();
-inline const bool torch_generators_registered = register_torch_generators();
+bool register_torch();
+inline const bool torch_is_registered = register_torch();
 
 void declare_module(const torch::nn::Module& module, const Entry& entry);
 void declare_optimizer(torch::optim::Optimizer& optimizer, const Entry& entry);

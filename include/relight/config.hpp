@@ -1,0 +1,32 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "relight/value.hpp"
+
+namespace relight {
+
+/// A job's settings, and where they came from. A Run records them in each checkpoint.
+///
+/// A path is dotted: `optim.lr`. In a list it goes by index, or by an item's `type`:
+/// `hooks.Evaluator.every`. Everything here is local, and mistakes throw UsageError.
+struct Config {
+  Value values = Value::Map{};
+  std::filesystem::path file{};
+  std::vector<std::string> overrides{};
+
+  /// Reads a JSON object and applies `path=value` overrides. Byte order marks, CRLF, UTF-16,
+  /// trailing commas and comments (`//`, `/* */`, `#`) are fine; a key given twice is not.
+  static Config read(const std::filesystem::path& file,
+                     const std::vector<std::string>& overrides = {});
+
+  /// Applies `path=value`. The path must exist, and the value must suit the one that is there.
+  void set(const std::string& assignment);
+
+  [[nodiscard]] const Value& at(std::string_view path) const;
+};
+
+}  // namespace relight

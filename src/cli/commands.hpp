@@ -1,0 +1,42 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cli/output.hpp"
+#include "run/catalog.hpp"
+
+// `run` is a run's directory. `checkpoint` is `RUN`, `RUN@best`, `RUN@1200` or a file.
+namespace relight::cli {
+
+Result list_run(const std::string& run);
+Result show_checkpoint(const std::string& checkpoint);
+Result show_history(const std::string& run);
+Result verify(const std::string& checkpoint, bool all);
+/// `only` are tracked names; with none, all are compared.
+Result diff(const std::string& first, const std::string& second,
+            const std::vector<std::string>& only);
+
+struct WhyOptions {
+  /// Zero for as many as saved it.
+  int ranks = 0;
+  bool lenient = false;
+  bool skip_data = false;
+};
+Result why(const std::string& checkpoint, const WhyOptions& options);
+
+Result set_pin(const std::string& checkpoint, bool pinned);
+Result rollback(const std::string& run, const std::string& to, double wait_seconds);
+
+struct GcOptions {
+  bool dry_run = false;
+  bool damaged = false;
+  bool abandoned = false;
+  double wait_seconds = 0;
+};
+Result collect_garbage(const std::string& run, const GcOptions& options);
+
+/// Throws unless `run` is a directory that a Run has used or put checkpoints into.
+detail::Catalog open_run(const std::string& run);
+
+}  // namespace relight::cli

@@ -1,0 +1,135 @@
+#include <CLI/CLI.hpp>
+#include <functional>
+#include <iostream>
+
+#include "base/failure.hpp"
+#include "base/text.hpp"
+#include "cli/commands.hpp"
+#include "state/json.hpp"
+
+namespace relight::cli {
+namespace {
+
+constexpr const char* footer =
+    R"(CHECKPOINT is RUN (its latest), RUN@best, RUN@permanent, RUN@1200 (at or before
+that step) or a file.
+
+Exit status: 0 fine; 1 damaged, different, or would not resume; 2 wrong usage;
+3 could not read or change something; 4 whole, but with NaN or infinities.)";
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", RELIGHT_VERSION);
+    app_.add_flag("--json", json_, "Print one JSON object");
+    app_.require_subcommand(1)->footer(footer);
+    add_readers();
+    add_writers();
+  }
+
+  int run(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+      return print(chosen_());
+    } catch (const CLI::Success& request) {
+      return app_.exit(request);
+    } catch (const CLI::ParseError& error) {
+      json_ = std::ranges::count(std::span(argv, argv + argc), std::string_view("--json")) > 0;
+      return complain({detail::Failure::Kind::usage, detail::cat(error.what(), " (see --help)")});
+    } catch (...) {
+      return complain(detail::Failure::current());
+    }
+  }
+
+ private:
+  CLI::App& add(const char* name, const char* help, const char* operand,
+                std::function<Result()> command) {
+    CLI::App& app = *app_.add_subcommand(name, help);
+    app.add_option(operand, operand_)->required()->type_name("");
+    app.add_flag("--json", json_, "Print one JSON object");
+    app.callback([this, command = std::move(command)] { chosen_ = command; });
+    return app;
+  }
+
+  void add_readers() {
+    add("ls", "List the checkpoints, and why each is kept", "RUN",
+        [this] { return list_run(operand_); });
+    add("show", "Show the tree of entries", "CHECKPOINT",
+        [this] { return show_checkpoint(operand_); });
+    add("log", "Show the run's history", "RUN", [this] { return show_history(operand_); });
+    add("verify", "Read every byte; name damaged and non-finite tensors", "CHECKPOINT", [this] {
+      return verify(operand_, all_);
+    }).add_flag("--all", all_, "Every checkpoint of the run");
+
+    CLI::App& compare = add("diff", "Compare tensors, values and config", "CHECKPOINT",
+                            [this] { return diff(operand_, other_, only_); });
+    compare.add_option("OTHER", other_)->required()->type_name("");
+    compare.add_option("--only", only_, "Compare only this tracked name; may be repeated")
+        ->allow_extra_args(false);
+
+    CLI::App& explain = add("why", "Say what a resume would load and reject", "CHECKPOINT",
+                            [this] { return why(operand_, why_); });
+    explain.add_option("--ranks", why_.ranks, "The job's size; by default that which saved")
+        ->check(CLI::Range(1, std::numeric_limits<int>::max(), ""));
+    explain.add_flag("--lenient", why_.lenient, "As a job that allows another size");
+    explain.add_flag("--quick", why_.skip_data, "Check the metadata only");
+  }
+
+  void add_writers() {
+    add("pin", "Keep a checkpoint whatever the policy; works during a run", "CHECKPOINT",
+        [this] { return set_pin(operand_, true); });
+    add("unpin", "Take a pin off; works during a run", "CHECKPOINT",
+        [this] { return set_pin(operand_, false); });
+
+    CLI::App& back = add("rollback", "Move all later checkpoints to abandoned/", "RUN",
+                         [this] { return rollback(operand_, other_, gc_.wait_seconds); });
+    back.add_option("--to", other_, "best, permanent, a step or a file")->required();
+    CLI::App& clean = add("gc", "Delete what the newest checkpoint's policy lets go", "RUN",
+                          [this] { return collect_garbage(operand_, gc_); });
+    clean.add_flag("--dry-run", gc_.dry_run, "Only say what would be deleted");
+    clean.add_flag("--damaged", gc_.damaged, "Also empty damaged/");
+    clean.add_flag("--abandoned", gc_.abandoned, "Also empty abandoned/, but for pinned ones");
+    for (CLI::App* app : {&back, &clean}) {
+      app->add_option("--wait", gc_.wait_seconds, "Seconds to wait for a job's lock")
+          ->check(CLI::Range(0.0, 1e9, ""));
+    }
+  }
+
+  [[nodiscard]] int print(const Result& result) const {
+    if (json_) {
+      std::cout << detail::to_plain_json(result.json, 2) << '\n';
+    } else {
+      for (const std::string& line : result.lines) std::cout << detail::printable(line) << '\n';
+    }
+    return static_cast<int>(std::cout.flush() ? result.status : Status::failed);
+  }
+
+  [[nodiscard]] int complain(const detail::Failure& failure) const {
+    std::cerr << "relight: " << detail::printable(failure.message) << '\n';
+    constexpr std::array kinds = {"usage", "other", "io", "incompatible", "damaged"};
+    return print(
+        {{{"error", failure.message}, {"kind", kinds.at(static_cast<std::size_t>(failure.kind))}},
+         {},
+         failure.kind == detail::Failure::Kind::usage ? Status::usage : Status::failed});
+  }
+
+  CLI::App app_{"Looks after Relight's checkpoints. Needs no launcher.", "relight"};
+  std::function<Result()> chosen_;
+  bool json_ = false;
+  std::string operand_;
+  std::string other_;
+  bool all_ = false;
+  std::vector<std::string> only_;
+  WhyOptions why_;
+  GcOptions gc_;
+};
+
+}  // namespace
+}  // namespace relight::cli
+
+int main(int argc, char** argv) try {
+  return relight::cli::CommandLine().run(argc, argv);
+} catch (const std::exception& error) {
+  std::cerr << "relight: " << error.what() << '\n';
+  return static_cast<int>(relight::cli::Status::failed);
+}

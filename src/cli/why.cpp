@@ -1,0 +1,109 @@
+#include "base/text.hpp"
+#include "cli/commands.hpp"
+#include "cli/inspector.hpp"
+#include "run/start.hpp"
+
+namespace relight::cli {
+namespace {
+
+using namespace detail;
+
+struct Choice {
+  std::vector<Rejected> rejected;
+  std::optional<std::filesystem::path> path;
+  /// Why the resume would stop, though it is not for the world size.
+  std::string refusal;
+};
+
+std::vector<std::filesystem::path> candidates_for(const Address& address, Choice& choice) {
+  if (address.run.empty()) return {address.start.text()};
+  const Catalog catalog = Catalog::scan(address.run);
+  for (const auto& files : {catalog.unreadable, catalog.superseded_files(), catalog.strays}) {
+    choice.rejected.insert(choice.rejected.end(), files.begin(), files.end());
+  }
+  std::vector<std::filesystem::path> paths;
+  for (const Checkpoint* checkpoint :
+       require_candidates(catalog, address.start, catalog.policy().ranking())) {
+    paths.push_back(checkpoint->path);
+  }
+  return paths;
+}
+
+/// Goes the way that a resume would.
+Choice choose(const std::string& checkpoint, const WhyOptions& options) {
+  const Address address = Address::parse(checkpoint);
+  Choice choice;
+  try {
+    const std::vector<std::filesystem::path> candidates = candidates_for(address, choice);
+    for (const std::filesystem::path& path : candidates) {
+      const Findings findings = verify_file(path, !options.skip_data);
+      if (findings.damaged.empty()) {
+        choice.path = path;
+        return choice;
+      }
+      choice.rejected.push_back({path, "damaged: " + list_some(findings.damaged)});
+    }
+    if (!candidates.empty()) choice.refusal = "there are checkpoints, and none of them is whole";
+  } catch (const IoError&) {
+    throw;
+  } catch (const Error& error) {
+    choice.refusal = error.what();
+  }
+  return choice;
+}
+
+void judge_world(const std::filesystem::path& path, const WhyOptions& options, Choice& choice,
+                 Result& result) {
+  const Summary summary = SealedFile(path).read_summary();
+  const int ranks = options.ranks > 0 ? options.ranks : summary.world_size;
+  result.json["path"] = path.native();
+  result.json["step"] = summary.step;
+  result.json["saved_ranks"] = summary.world_size;
+  const std::string sizes =
+      cat("it was saved by ", summary.world_size, " ranks, and the job has ", ranks);
+  if (ranks != summary.world_size && !options.lenient) {
+    choice.refusal =
+        cat(quote(path), " is the one to load, but ", sizes, "; a lenient resume would take it");
+    return;
+  }
+  result.lines.push_back(cat("A resume would load ", path.native(), " (step ", summary.step, ")."));
+  if (!summary.finite) result.lines.emplace_back("It holds NaN or infinite numbers.");
+  result.json["exact"] = ranks == summary.world_size;
+  if (ranks == summary.world_size) {
+    result.lines.emplace_back(
+        "It would be exact, if the program tracks the same state with the same batch.");
+    return;
+  }
+  result.json["inexact_because"] = Value::List{sizes};
+  result.lines.push_back(cat("It would not be exact: ", sizes, '.'));
+}
+
+}  // namespace
+
+Result why(const std::string& checkpoint, const WhyOptions& options) {
+  Choice choice = choose(checkpoint, options);
+  Result result{{{"rejected", Value::List()},
+                 {"path", {}},
+                 {"exact", false},
+                 {"inexact_because", Value::List()}}};
+  for (const Rejected& file : choice.rejected) {
+    result.json["rejected"].list().emplace_back(
+        Value::Map{{"path", file.path.native()}, {"reason", file.reason}});
+    result.lines.push_back(cat("Rejects ", file.path.filename().native(), ": ", file.reason));
+  }
+  if (choice.path) judge_world(*choice.path, options, choice, result);
+  if (!choice.refusal.empty()) {
+    result.json["outcome"] = "refuse";
+    result.json["reason"] = choice.refusal;
+    result.lines.push_back("A resume would fail: " + choice.refusal);
+    result.status = Status::no;
+  } else if (choice.path) {
+    result.json["outcome"] = "resume";
+  } else {
+    result.json["outcome"] = "fresh";
+    result.lines.emplace_back("There is no checkpoint, so the job would start afresh.");
+  }
+  return result;
+}
+
+}  // namespace relight::cli

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "run/control_files.hpp"
+
+namespace relight::detail {
+
+/// A file that cannot be resumed, and why.
+struct Rejected {
+  std::filesystem::path path{};
+  std::string reason{};
+};
+
+inline constexpr const char* superseded_reason = "training went back to an earlier step";
+
+/// What a run's directory holds, from the summaries of its files. Needs no lock.
+struct Catalog {
+  std::filesystem::path directory{};
+  RunSettings settings{};
+  /// The newest checkpoint's history, oldest first. Recovery checkpoints are among them.
+  std::vector<Checkpoint> live{};
+  /// Left behind by a later generation, and not yet in abandoned/.
+  std::vector<Checkpoint> superseded{};
+  /// Named like checkpoints, but without a summary that can be read.
+  std::vector<Rejected> unreadable{};
+  /// Checkpoints that are not this run's, or not under their own name. They are left alone.
+  std::vector<Rejected> strays{};
+
+  /// Throws if a file that may be the latest cannot be examined, or has a newer format.
+  static Catalog scan(const std::filesystem::path& directory);
+  /// With a job's own settings. The checkpoints decide the run's id, if there are any.
+  static Catalog scan(const std::filesystem::path& directory, RunSettings settings);
+
+  /// It replaces any under the same path.
+  void add(Checkpoint checkpoint);
+
+  /// The newest checkpoint's.
+  [[nodiscard]] Policy policy() const;
+  /// What `start`, which is no file, may resume, in the order to try.
+  [[nodiscard]] std::vector<const Checkpoint*> candidates(const Start& start,
+                                                          const Ranking& ranking) const;
+  [[nodiscard]] std::vector<Rejected> superseded_files() const;
+  /// Tells whether this run could have given a file its name.
+  [[nodiscard]] std::function<bool(const std::string&)> own_name_test() const;
+  /// Files which show that the run has saved before, though none of them is live.
+  [[nodiscard]] std::vector<Rejected> traces_of_checkpoints() const;
+
+  /// The places for `damaged` or `abandoned` files. A recovery directory of its own has them too,
+  /// since it may be on another disk.
+  [[nodiscard]] std::vector<std::filesystem::path> side_directories(const char* name) const;
+  /// Those of this run whose summaries can be read.
+  [[nodiscard]] std::vector<Checkpoint> set_aside_in(const char* name) const;
+};
+
+}  // namespace relight::detail

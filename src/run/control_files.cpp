@@ -1,0 +1,93 @@
+#include "run/control_files.hpp"
+
+#include "base/directory.hpp"
+#include "base/log.hpp"
+#include "base/text.hpp"
+#include "state/json.hpp"
+
+namespace relight::detail {
+namespace {
+
+void write_control(const std::filesystem::path& path, Value::Map fields) {
+  fields["version"] = control_version;
+  replace_file(path, to_json(std::move(fields)) + "\n");
+}
+
+std::filesystem::path pin_of(const std::filesystem::path& directory, const Checkpoint& checkpoint) {
+  return directory / in_run::pins / checkpoint.record.id;
+}
+
+}  // namespace
+
+RunSettings RunSettings::read(const std::filesystem::path& directory) {
+  const std::filesystem::path path = directory / in_run::settings;
+  const std::optional<std::string> text = read_if_present(path);
+  if (!text) return {};
+  std::int64_t version = 0;
+  RunSettings settings;
+  try {
+    parse_or_damaged(path, [&] {
+      const Value fields = from_json(*text);
+      version = fields.at("version").integer();
+      if (version > control_version) return;
+      settings = {fields.at("run_id").string(), fields.at("file_name").string(),
+                  fields.at("recovery_root").string()};
+      if (!from_hex(settings.run_id)) throw_not_a("a run's id", fields);
+    });
+  } catch (const DamagedError& error) {
+    log_warning(cat(error.what(), "; ignoring it"));
+    return {};
+  }
+  if (version > control_version) {
+    throw IncompatibleError(cat(quote(path), " has version ", version, "; use a newer release"));
+  }
+  return settings;
+}
+
+void RunSettings::write(const std::filesystem::path& directory) const {
+  write_control(
+      directory / in_run::settings,
+      {{"run_id", run_id}, {"file_name", file_name}, {"recovery_root", recovery_root.native()}});
+}
+
+std::filesystem::path RunSettings::recovery_directory(const std::filesystem::path& run) const {
+  return recovery_root.empty() ? run / in_run::recovery : recovery_root / run_id;
+}
+
+std::set<std::string> pinned_ids(const std::filesystem::path& directory) {
+  std::set<std::string> ids;
+  for (const std::filesystem::path& path : list_directory(directory / in_run::pins)) {
+    ids.insert(path.filename());
+  }
+  return ids;
+}
+
+void pin(const std::filesystem::path& directory, const Checkpoint& checkpoint) {
+  make_directories(directory / in_run::pins);
+  write_control(pin_of(directory, checkpoint), {{"step", checkpoint.step()}});
+  if (is_present(checkpoint.path)) return;
+  unpin(directory, checkpoint);
+  throw IoError(cat(quote(checkpoint.path), " was deleted before the pin took hold"));
+}
+
+bool unpin(const std::filesystem::path& directory, const Checkpoint& checkpoint) {
+  if (!remove_file(pin_of(directory, checkpoint))) return false;
+  sync_directory(directory / in_run::pins);
+  return true;
+}
+
+bool delete_unless_pinned(const std::filesystem::path& directory, const Checkpoint& checkpoint) {
+  if (is_present(pin_of(directory, checkpoint))) return false;
+  // `pin` writes, then looks for the file. This hides the file, then looks for the pin. So at
+  // least one of the two sees the other.
+  const TemporaryName hidden(checkpoint.path);
+  rename_file(checkpoint.path, hidden.path());
+  if (is_present(pin_of(directory, checkpoint))) {
+    hidden.replace_target();
+    return false;
+  }
+  remove_file(hidden.path());
+  return true;
+}
+
+}  // namespace relight::detail

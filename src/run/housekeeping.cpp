@@ -1,0 +1,164 @@
+#include "run/housekeeping.hpp"
+
+#include <algorithm>
+#include <ranges>
+
+#include "base/directory.hpp"
+#include "base/text.hpp"
+#include "run/events.hpp"
+#include "run/links.hpp"
+#include "run/retention.hpp"
+
+namespace relight::detail {
+namespace {
+
+/// `step-5.h5`, else `step-5.1.h5` and so on. A name that is this very file already counts as free.
+std::filesystem::path place_aside(const Catalog& catalog, const std::filesystem::path& path,
+                                  const char* side) {
+  const Paths sides = catalog.side_directories(side);
+  const std::filesystem::path& directory =
+      sides.back().parent_path() == path.parent_path() ? sides.back() : sides.front();
+  make_directories(directory);
+  std::filesystem::path place = directory / path.filename();
+  std::error_code ignored;
+  for (int copy = 1; is_present(place) && !std::filesystem::equivalent(place, path, ignored);
+       ++copy) {
+    place = directory / cat(path.stem().native(), '.', copy, ".h5");
+  }
+  return place;
+}
+
+/// The name that `place_aside` started from, if it added a number.
+std::string without_copy_number(const std::filesystem::path& path) {
+  const std::string number = path.stem().extension();
+  if (number.empty() || !parse_integer(number.substr(1))) return path.filename();
+  return path.stem().stem().native() + ".h5";
+}
+
+void note_set_aside(const Catalog& catalog, const std::filesystem::path& path,
+                    const std::filesystem::path& place, const char* side, std::string_view reason) {
+  sync_directory(place.parent_path());
+  append_event(catalog.directory, side,
+               {{"file", path.filename().native()},
+                {"moved_to", place.lexically_proximate(catalog.directory).native()},
+                {"reason", reason}});
+}
+
+}  // namespace
+
+void set_aside(const Catalog& catalog, const std::filesystem::path& path, const char* side,
+               std::string_view reason) {
+  const std::filesystem::path place = place_aside(catalog, path, side);
+  rename_file(path, place);
+  note_set_aside(catalog, path, place, side, reason);
+  // A rename between two links to one file leaves both.
+  remove_file(path);
+  sync_directory(path.parent_path());
+}
+
+void set_aside_before_commit(const Catalog& catalog, const std::filesystem::path& path,
+                             const char* side, std::string_view reason) {
+  const std::filesystem::path place = place_aside(catalog, path, side);
+  if (!is_present(place) && !try_hard_link(path, place)) rename_file(path, place);
+  note_set_aside(catalog, path, place, side, reason);
+}
+
+void tidy(Catalog& catalog, const Ranking& ranking) {
+  update_links(catalog, ranking);
+  for (const Checkpoint& checkpoint : std::exchange(catalog.superseded, {})) {
+    set_aside(catalog, checkpoint.path, in_run::abandoned, superseded_reason);
+  }
+}
+
+std::vector<const Checkpoint*> expendable(const Catalog& catalog, const Policy& policy) {
+  const auto reasons = reasons_to_keep(catalog.live, policy);
+  std::vector<const Checkpoint*> unwanted;
+  for (std::size_t i = 0; i < reasons.size(); ++i) {
+    if (reasons[i].empty()) unwanted.push_back(&catalog.live[i]);
+  }
+  return unwanted;
+}
+
+Paths apply_retention(Catalog& catalog, const Policy& policy) {
+  Paths deleted;
+  for (const Checkpoint* checkpoint : expendable(catalog, policy)) {
+    if (!delete_unless_pinned(catalog.directory, *checkpoint)) continue;
+    deleted.push_back(checkpoint->path);
+    append_event(
+        catalog.directory, "delete",
+        {{"file", checkpoint->record.name}, {"step", checkpoint->step()}, {"reason", "retention"}});
+  }
+  std::erase_if(catalog.live,
+                [&](const Checkpoint& c) { return std::ranges::count(deleted, c.path) > 0; });
+  return deleted;
+}
+
+Paths roll_back(Catalog& catalog, const Checkpoint& target) {
+  const auto [last_kept, step, ranking] =
+      std::tuple(target.order(), target.step(), target.record.policy.ranking());
+  // Superseded ones first: without the generation that superseded them, they would be live again.
+  tidy(catalog, catalog.policy().ranking());
+  std::vector<Checkpoint> later;
+  while (catalog.live.back().order() > last_kept) {
+    later.push_back(std::move(catalog.live.back()));
+    catalog.live.pop_back();
+  }
+  update_links(catalog, ranking);
+  // Newest first, so that a kill leaves a shorter history and never one with a hole.
+  Paths moved;
+  for (const Checkpoint& checkpoint : later) {
+    set_aside(catalog, checkpoint.path, in_run::abandoned, cat("rollback to step ", step));
+    moved.push_back(checkpoint.path);
+  }
+  append_event(catalog.directory, "rollback", {{"step", step}});
+  return moved;
+}
+
+Paths stale_temporaries(const Catalog& catalog, bool exclusive) {
+  const auto a_day_ago = std::filesystem::file_time_type::clock::now() - std::chrono::days(1);
+  const std::set directories = {catalog.directory, catalog.directory / in_run::recovery,
+                                catalog.settings.recovery_directory(catalog.directory)};
+  Paths stale;
+  for (const std::filesystem::path& directory : directories) {
+    for (const std::filesystem::path& path : list_directory(directory)) {
+      if (!TemporaryName::matches(path.filename().native())) continue;
+      std::error_code gone;
+      if (exclusive || (std::filesystem::last_write_time(path, gone) < a_day_ago && !gone))
+        stale.push_back(path);
+    }
+  }
+  return stale;
+}
+
+Paths own_files_in(const Catalog& catalog, const char* side) {
+  const std::set<std::string> pins = pinned_ids(catalog.directory);
+  Paths own;
+  for (const std::filesystem::path& directory : catalog.side_directories(side)) {
+    for (const std::filesystem::path& path : list_directory(directory)) {
+      const std::set<std::string> names = {path.filename(), without_copy_number(path)};
+      try {
+        const std::optional<Checkpoint> checkpoint = Checkpoint::read(path);
+        if (checkpoint && checkpoint->record.run_id == catalog.settings.run_id &&
+            names.contains(checkpoint->record.name) && !pins.contains(checkpoint->record.id)) {
+          own.push_back(path);
+        }
+      } catch (const DamagedError&) {
+        if (std::ranges::any_of(names, catalog.own_name_test())) own.push_back(path);
+      } catch (const Error&) {
+        continue;  // not known to be ours
+      }
+    }
+  }
+  return own;
+}
+
+void delete_files(const Catalog& catalog, const Paths& paths, std::string_view reason) {
+  for (const std::filesystem::path& path : paths) {
+    remove_file(path);
+    append_event(
+        catalog.directory, "delete",
+        {{"file", path.lexically_proximate(catalog.directory).native()}, {"reason", reason}});
+  }
+}
+
+}  // namespace relight::detail

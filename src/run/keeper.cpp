@@ -1,0 +1,361 @@
+#include "run/keeper.hpp"
+
+#include <algorithm>
+
+#include "base/clock.hpp"
+#include "base/directory.hpp"
+#include "base/hash.hpp"
+#include "base/log.hpp"
+#include "run/events.hpp"
+#include "run/housekeeping.hpp"
+#include "run/name_template.hpp"
+#include "run/provenance.hpp"
+#include "run/retention.hpp"
+#include "run/start.hpp"
+#include "state/json.hpp"
+
+namespace relight::detail {
+namespace {
+
+const std::filesystem::path& created(const std::filesystem::path& directory) {
+  make_directories(directory);
+  return directory;
+}
+
+bool ranks_alike(const Keep& a, const Keep& b) {
+  return a.metric == b.metric && a.higher_is_better == b.higher_is_better;
+}
+
+const Checkpoint* same_step(const std::vector<Checkpoint>& history, const Checkpoint& checkpoint) {
+  const auto found = std::find_if(history.rbegin(), history.rend(), [&](const Checkpoint& other) {
+    return other.step() == checkpoint.step() && other.is_recovery == checkpoint.is_recovery;
+  });
+  return found != history.rend() ? &*found : nullptr;
+}
+
+}  // namespace
+
+Keeper::Keeper(const std::filesystem::path& directory, const RunOptions& options, int world_size)
+    : options_(options),
+      lock_(created(directory), options.lock_timeout),
+      launch_(describe_launch(options.config)) {
+  launch_["world_size"] = world_size;
+  next_.policy = {.keep = options.keep, .file_name = options.file_name};
+  next_.start = Start::latest().text();
+  settings_ = {unique_token(), options.file_name};
+  if (!options.recovery.directory.empty()) {
+    settings_.recovery_root = std::filesystem::absolute(options.recovery.directory);
+  }
+
+  // The last job's settings hold until this one has saved, since they lead to its checkpoints.
+  const RunSettings found = RunSettings::read(directory);
+  catalog_ = Catalog::scan(directory, found.run_id.empty() ? settings_ : found);
+  next_.run_id = settings_.run_id = catalog_.settings.run_id;
+  if (catalog_.settings != found) catalog_.settings.write(directory);
+  delete_files(catalog_, stale_temporaries(catalog_, lock_.exclusive()), "left by a dead job");
+}
+
+void Keeper::rescan() {
+  catalog_ = Catalog::scan(catalog_.directory, catalog_.settings);
+  next_.run_id = settings_.run_id = catalog_.settings.run_id;
+}
+
+std::vector<std::string> Keeper::plan_resume(const Start& start) {
+  standing_ = Standing::failed;
+  rescan();
+  next_.start = start.text();
+  // A job that goes back again while it runs means it. A requeued one does not.
+  const bool has_applied = !has_resumed_before_ && !catalog_.live.empty() &&
+                           catalog_.live.back().record.start == start.text();
+  if (has_applied && start != Start::latest()) {
+    log_info(cat("this run has already started from ", quote(start.text()),
+                 ", so it goes on from its latest checkpoint"));
+  }
+  if (is_file(start) && !has_applied) return {start.text()};
+  const Policy policy = options_.keep.metric.empty() ? catalog_.policy() : next_.policy;
+  std::vector<std::string> paths;
+  for (const Checkpoint* checkpoint :
+       require_candidates(catalog_, has_applied ? Start::latest() : start, policy.ranking())) {
+    paths.push_back(checkpoint->path);
+  }
+  return paths;
+}
+
+void Keeper::choose_lineage(const std::optional<RunRecord>& from, std::int64_t step) {
+  // What was set aside counts too: no two histories may share a generation and a step.
+  std::vector<Checkpoint> known = catalog_.set_aside_in(in_run::abandoned);
+  for (const auto& more :
+       {catalog_.set_aside_in(in_run::damaged), catalog_.superseded, catalog_.live}) {
+    known.insert(known.end(), more.begin(), more.end());
+  }
+  std::pair<std::int64_t, std::int64_t> furthest = {-1, 0};
+  for (const Checkpoint& checkpoint : known) {
+    furthest = std::max(furthest, {checkpoint.record.lineage.generation, checkpoint.step()});
+    next_.sequence = std::max(next_.sequence, checkpoint.record.sequence);
+  }
+  next_.lineage = from ? from->lineage : Lineage();
+  if (from && furthest <= std::pair(from->lineage.generation, step)) return;
+  if (from) next_.lineage.ancestors.push_back({from->lineage.generation, step});
+  next_.lineage.generation = furthest.first + 1;
+}
+
+void Keeper::resumed(const std::filesystem::path& path, const Summary& summary,
+                     const std::vector<Rejected>& damaged) {
+  std::optional<RunRecord> from;
+  if (!summary.run.is_null())
+    parse_or_damaged(path, [&] { from = RunRecord::from_value(summary.run); });
+  next_.ordinal = from ? from->ordinal : 0;
+  if (from && from->run_id != next_.run_id) from.reset();
+  choose_lineage(from, summary.step);
+  next_.policy.former_rankings.clear();
+  if (from) {
+    next_.policy.former_rankings = from->policy.former_rankings;
+    if (const Keep& before = from->policy.keep;
+        !before.metric.empty() && !ranks_alike(before, options_.keep)) {
+      next_.policy.former_rankings.push_back(
+          {before.metric, before.higher_is_better, summary.step});
+    }
+  }
+  last_was_finite_ = summary.finite;
+  if (!summary.finite) log_warning(cat(quote(path), " holds NaN or infinite numbers"));
+
+  // Only now that another has loaded, so that a run with nothing else fails on every start.
+  // Superseded checkpoints go first: without the newest, they could pass for the latest.
+  const Ranking ranking = catalog_.policy().ranking();
+  for (const Rejected& file : damaged) {
+    std::erase_if(catalog_.live,
+                  [&](const Checkpoint& checkpoint) { return checkpoint.path == file.path; });
+  }
+  if (!catalog_.live.empty()) tidy(catalog_, ranking);
+  for (const auto& files : {damaged, std::exchange(catalog_.unreadable, {})}) {
+    for (const Rejected& file : files) set_aside(catalog_, file.path, in_run::damaged, file.reason);
+  }
+  standing_ = Standing::ready;
+  has_resumed_before_ = true;
+}
+
+void Keeper::started_fresh() {
+  choose_lineage(std::nullopt, 0);
+  standing_ = Standing::ready;
+}
+
+void Keeper::note_fallback(const std::vector<std::string>& skipped,
+                           const std::filesystem::path& path) const {
+  append("fallback", {{"skipped", Value::of(skipped)}, {"file", path.filename().native()}});
+}
+
+void Keeper::note_start(Value::Map outcome) {
+  launch_.insert_or_assign("resumed", outcome["resumed"]);
+  outcome.insert(launch_.begin(), launch_.end());
+  append("start", std::move(outcome));
+  const std::filesystem::path copy = catalog_.directory / in_run::config;
+  std::error_code ignored;
+  // The user's own file may lie there, with its comments.
+  if (options_.config.values != Value(Value::Map{}) &&
+      !std::filesystem::equivalent(copy, options_.config.file, ignored)) {
+    replace_file(copy, to_plain_json(options_.config.values, 2) + "\n");
+  }
+}
+
+void Keeper::note_failed_resume(const std::string& error) {
+  standing_ = Standing::failed;
+  Value::Map fields = launch_;
+  fields["resumed"] = false;
+  fields["error"] = error;
+  append_quietly("start", std::move(fields));
+}
+
+void Keeper::require_standing() {
+  if (standing_ == Standing::ready) return;
+  if (standing_ == Standing::failed) {
+    throw UsageError(
+        cat("will not save in ", quote(catalog_.directory), ", because resume() failed"));
+  }
+  if (!catalog_.live.empty() || !catalog_.traces_of_checkpoints().empty()) {
+    throw UsageError(cat("will not save among the checkpoints in ", quote(catalog_.directory),
+                         " without resume(); to start afresh, use another directory"));
+  }
+  started_fresh();
+  note_start({{"resumed", false}, {"step", 0}});
+}
+
+std::vector<Checkpoint> Keeper::own_history() const {
+  std::vector<Checkpoint> history;
+  for (const auto* checkpoints : {&catalog_.superseded, &catalog_.live}) {
+    std::ranges::copy_if(
+        *checkpoints, std::back_inserter(history),
+        [&](const Checkpoint& checkpoint) { return checkpoint.belongs_to(next_.lineage); });
+  }
+  std::ranges::sort(history, {}, &Checkpoint::order);
+  return history;
+}
+
+std::filesystem::path Keeper::choose_path(const Checkpoint& checkpoint,
+                                          const std::vector<Checkpoint>& history) const {
+  const bool recovery = checkpoint.is_recovery;
+  const std::filesystem::path directory =
+      recovery ? settings_.recovery_directory(catalog_.directory) : catalog_.directory;
+  const NameTemplate names = recovery ? NameTemplate::standard() : NameTemplate(options_.file_name);
+  const std::int64_t epoch = std::max<std::int64_t>(checkpoint.record.epoch, 0);
+  for (const std::string& name :
+       {names.name(checkpoint.step(), epoch), names.longer_name(checkpoint.step(), epoch)}) {
+    const std::filesystem::path path = directory / name;
+    // Those of other histories and damaged ones make way at the commit.
+    if (!is_present(path) ||
+        (std::ranges::count(history, path, &Checkpoint::path) == 0 && side_for(path) != nullptr)) {
+      return path;
+    }
+  }
+  throw IoError(cat("cannot save step ", checkpoint.step(), ": ",
+                    quote(directory / names.name(checkpoint.step(), epoch)),
+                    " is another file, which Relight will not replace"));
+}
+
+const char* Keeper::side_for(const std::filesystem::path& path) const {
+  if (std::ranges::count(catalog_.unreadable, path, &Rejected::path) > 0) return in_run::damaged;
+  for (const auto* checkpoints : {&catalog_.superseded, &catalog_.live}) {
+    const auto found = std::ranges::find(*checkpoints, path, &Checkpoint::path);
+    if (found != checkpoints->end() && !found->belongs_to(next_.lineage)) return in_run::abandoned;
+  }
+  return nullptr;
+}
+
+Keeper::Pending Keeper::prepare(std::int64_t step, std::int64_t epoch, SaveKind kind,
+                                const Metrics& metrics) {
+  rescan();
+  require_standing();
+  std::vector<Checkpoint> history = own_history();
+  // A save that was reported as failed may have been committed all the same.
+  if (!history.empty()) next_.ordinal = std::max(next_.ordinal, history.back().record.ordinal);
+  ++next_.sequence;
+
+  Checkpoint checkpoint;
+  checkpoint.summary.step = step;
+  checkpoint.is_recovery = kind == SaveKind::recovery;
+  RunRecord& record = checkpoint.record = next_;
+  record.id = unique_token();
+  record.epoch = epoch;
+  record.kind = kind;
+  record.metrics = metrics;
+  const Checkpoint* earlier = same_step(history, checkpoint);
+  const bool is_counted = earlier != nullptr && earlier->record.kind == SaveKind::scheduled;
+  if (kind == SaveKind::scheduled && !is_counted) {
+    const int every = options_.keep.promote_every;
+    ++record.ordinal;
+    record.permanent = every > 0 && record.ordinal % every == 0;
+  }
+  if (earlier != nullptr) {
+    record.id = earlier->record.id;
+    record.metrics.insert(earlier->record.metrics.begin(), earlier->record.metrics.end());
+    record.permanent = record.permanent || earlier->record.permanent;
+    if (is_counted) record.kind = SaveKind::scheduled;
+    checkpoint.pinned = earlier->pinned;
+  }
+  checkpoint.path = earlier != nullptr ? earlier->path : choose_path(checkpoint, history);
+  record.name = checkpoint.path.filename();
+  checkpoint.summary.run = record.to_value();
+  make_directories(directory_of(checkpoint.path));
+
+  std::erase_if(history, [&](const Checkpoint& other) { return other.path == checkpoint.path; });
+  history.push_back(checkpoint);
+  Pending pending{std::move(checkpoint)};
+  if (const auto best = ranked(history, next_.policy.ranking()); !best.empty()) {
+    pending.best = {best[0]->step(), best[0]->record.metrics.at(options_.keep.metric),
+                    best[0]->path};
+  }
+  return pending;
+}
+
+SaveExtras Keeper::extras(const Pending& pending) const {
+  const auto make_way = [this, path = pending.checkpoint.path] {
+    if (const char* side = side_for(path))
+      set_aside_before_commit(catalog_, path, side, "a new checkpoint needs its name");
+  };
+  return {pending.checkpoint.summary.run, config_document(options_), launch_, make_way};
+}
+
+void Keeper::committed(const Pending& pending, const SaveReport& report) {
+  Checkpoint checkpoint = pending.checkpoint;
+  checkpoint.summary.finite = report.finite;
+  const RunRecord& record = checkpoint.record;
+  next_.ordinal = record.ordinal;
+  catalog_.add(checkpoint);
+  log_save(checkpoint, report);
+  if (catalog_.settings != settings_) settings_.write(catalog_.directory);
+  catalog_.settings = settings_;
+
+  const Stopwatch housekeeping;
+  tidy(catalog_, next_.policy.ranking());
+  append("save", {{"step", checkpoint.step()},
+                  {"file", record.name},
+                  {"kind", name_of(record.kind)},
+                  {"generation", record.lineage.generation},
+                  {"permanent", record.permanent},
+                  {"metrics", Value::of(record.metrics)},
+                  {"finite", report.finite},
+                  {"bytes", report.file_bytes},
+                  {"io", name_of(report.io)},
+                  {"seconds", report.seconds},
+                  {"phase_seconds", Value::of(report.phase_seconds)},
+                  {"link_seconds", housekeeping.seconds()}});
+  apply_retention(catalog_, next_.policy);
+}
+
+void Keeper::note_failed_save(std::int64_t step, const std::string& error) {
+  append_quietly("failed_save", {{"step", step}, {"error", error}});
+}
+
+void Keeper::log_save(const Checkpoint& checkpoint, const SaveReport& report) {
+  const auto speed =
+      static_cast<std::uint64_t>(static_cast<double>(report.file_bytes) / report.seconds);
+  log_info(cat("saved step ", checkpoint.step(), checkpoint.record.permanent ? " (permanent)" : "",
+               checkpoint.is_recovery ? " (recovery)" : "", ": ", format_bytes(report.file_bytes),
+               " in ", format_fixed(report.seconds, 3), " s, ", format_bytes(speed), "/s"));
+  if (std::exchange(last_was_finite_, report.finite) && !report.finite) {
+    log_warning(cat("step ", checkpoint.step(),
+                    " holds NaN or infinite numbers; the last checkpoint without any is kept"));
+  }
+  const Keep& keep = options_.keep;
+  if (keep.metric.empty() || checkpoint.is_recovery) return;
+  std::vector<std::string> ranking;
+  for (const Checkpoint* good : ranked(catalog_.live, next_.policy.ranking())) {
+    if (std::cmp_less(ranking.size(), std::max(keep.best, 1))) {
+      ranking.push_back(
+          cat("step ", good->step(), " (", good->record.metrics.at(keep.metric), ")"));
+    }
+  }
+  if (!ranking.empty()) {
+    log_info(cat("best by ", keep.metric, ": ", list_some(ranking)));
+  } else if (checkpoint.record.kind == SaveKind::scheduled &&
+             !std::exchange(warned_of_missing_metric_, true)) {
+    log_warning(cat("no checkpoint has a finite ", quote(keep.metric),
+                    " yet; report it before the end_step that saves"));
+  }
+}
+
+void Keeper::append(std::string_view event, Value::Map fields) const {
+  if (!options_.trial.empty()) fields["trial"] = options_.trial;
+  append_event(catalog_.directory, event, std::move(fields));
+}
+
+void Keeper::append_quietly(std::string_view event, Value::Map fields) const {
+  try {
+    append(event, std::move(fields));
+  } catch (const std::exception& error) {
+    // The caller is about to throw the error that matters.
+    log_warning(error.what());
+  }
+}
+
+Value config_document(const RunOptions& options) {
+  const Value* model = options.config.values.find("model");
+  const Value* type =
+      model != nullptr && model->type() == Value::Type::map ? model->find("type") : nullptr;
+  Value architecture = type != nullptr ? *type : Value();
+  if (!options.architecture.empty()) architecture = options.architecture;
+  return Value::Map{{"architecture", std::move(architecture)},
+                    {"model", model != nullptr ? *model : Value()},
+                    {"resolved", options.config.values}};
+}
+
+}  // namespace relight::detail

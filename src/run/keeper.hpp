@@ -1,0 +1,79 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "checkpoint/save.hpp"
+#include "run/catalog.hpp"
+#include "run/lock.hpp"
+
+namespace relight::detail {
+
+/// Rank 0's half of a Run: it holds the lock, and makes every decision about the directory.
+/// Nothing here communicates.
+class Keeper {
+ public:
+  Keeper(const std::filesystem::path& directory, const RunOptions& options, int world_size);
+
+  /// The files to try, in order. None for a fresh start.
+  std::vector<std::string> plan_resume(const Start& start);
+  /// The files that `plan_resume` could not even list.
+  [[nodiscard]] const std::vector<Rejected>& unreadable() const { return catalog_.unreadable; }
+  void resumed(const std::filesystem::path& path, const Summary& summary,
+               const std::vector<Rejected>& damaged);
+  void started_fresh();
+  void note_fallback(const std::vector<std::string>& skipped,
+                     const std::filesystem::path& path) const;
+  /// Adds a start to the events, and puts the config into the directory.
+  void note_start(Value::Map outcome);
+  void note_failed_resume(const std::string& error);
+
+  /// A save that is about to happen.
+  struct Pending {
+    Checkpoint checkpoint{};
+    /// The best so far, if this save succeeds.
+    std::optional<RankedCheckpoint> best{};
+  };
+
+  Pending prepare(std::int64_t step, std::int64_t epoch, SaveKind kind, const Metrics& metrics);
+  [[nodiscard]] SaveExtras extras(const Pending& pending) const;
+  /// Links, retention, the events and the log.
+  void committed(const Pending& pending, const SaveReport& report);
+  void note_failed_save(std::int64_t step, const std::string& error);
+
+ private:
+  enum class Standing { unresumed, failed, ready };
+
+  void rescan();
+  void require_standing();
+  void choose_lineage(const std::optional<RunRecord>& from, std::int64_t step);
+  [[nodiscard]] std::vector<Checkpoint> own_history() const;
+  [[nodiscard]] std::filesystem::path choose_path(const Checkpoint& checkpoint,
+                                                  const std::vector<Checkpoint>& history) const;
+  /// Where the file at `path` must go before a new checkpoint takes its name. Null if it need not.
+  [[nodiscard]] const char* side_for(const std::filesystem::path& path) const;
+  void log_save(const Checkpoint& checkpoint, const SaveReport& report);
+  void append(std::string_view event, Value::Map fields) const;
+  void append_quietly(std::string_view event, Value::Map fields) const;
+
+  const RunOptions& options_;
+  DirectoryLock lock_;
+  Catalog catalog_;
+  /// This job's. The catalog's are the last job's, until this one has saved.
+  RunSettings settings_;
+  Value::Map launch_;
+  Standing standing_ = Standing::unresumed;
+  bool has_resumed_before_ = false;
+
+  /// What carries over from save to save.
+  RunRecord next_;
+  bool warned_of_missing_metric_ = false;
+  bool last_was_finite_ = true;
+};
+
+/// What /meta/config holds.
+Value config_document(const RunOptions& options);
+
+}  // namespace relight::detail

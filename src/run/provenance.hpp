@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+
+#include "relight/config.hpp"
+
+namespace relight::detail {
+
+/// For front ends, before any Run is made.
+void register_library(const std::string& name, const std::string& version);
+
+/// How, where and from what code this process was started. Of the environment, it takes only
+/// Slurm's ids: the rest may hold secrets.
+Value::Map describe_launch(const Config& config);
+
+}  // namespace relight::detail

@@ -1,0 +1,172 @@
+#include "run/resume.hpp"
+
+#include "base/directory.hpp"
+#include "base/log.hpp"
+#include "base/text.hpp"
+#include "base/wire.hpp"
+#include "checkpoint/load.hpp"
+#include "comm/agreement.hpp"
+#include "run/start.hpp"
+#include "state/difference.hpp"
+
+namespace relight::detail {
+namespace {
+
+using Texts = std::vector<std::string>;
+
+Texts texts_from_root(Group& group, const std::function<Texts()>& work) {
+  const std::string packed = from_root(group, [&] {
+    Packer out;
+    for (const std::string& text : work()) out.put(text);
+    return out.take();
+  });
+  Texts texts;
+  for (Unpacker in(packed); !in.done();) texts.emplace_back(in.get_text());
+  return texts;
+}
+
+class Resume {
+ public:
+  Resume(Group& group, Keeper* keeper, const State& state, const RunOptions& run_options,
+         const ResumeOptions& options, std::set<std::string>& overwritten)
+      : group_(group),
+        keeper_(keeper),
+        state_(state),
+        run_options_(run_options),
+        options_(options),
+        load_options_{.io = run_options.io,
+                      .world = options.world,
+                      .keys = options.keys,
+                      .renames = options.renames,
+                      .verify = options.verify,
+                      .new_ranks = options.new_ranks,
+                      .tuning = run_options.tuning},
+        overwritten_(overwritten) {}
+
+  ResumeReport run() {
+    const Texts candidates = texts_from_root(group_, [&]() -> Texts {
+      if (keeper_ != nullptr) return keeper_->plan_resume(options_.from);
+      return is_file(options_.from) ? Texts{options_.from.text()} : Texts();
+    });
+    if (candidates.empty()) {
+      start_fresh();
+    } else {
+      load_first_whole(candidates);
+    }
+    on_root(group_, [&] { tell(); });
+    return report_;
+  }
+
+ private:
+  void start_fresh() {
+    if (group_.any(!options_.initial_weights.empty())) {
+      const std::string path = from_root(group_, [&] {
+        if (options_.weights.empty())
+          throw UsageError("initial_weights needs the names in `weights`");
+        return find_checkpoint(options_.initial_weights).native();
+      });
+      load_options_.only = options_.weights;
+      report_.load = load_file(group_, path, state_, load_options_, overwritten_).report;
+    }
+    on_root(group_, [&] {
+      if (keeper_ != nullptr) keeper_->started_fresh();
+    });
+  }
+
+  void load_first_whole(const Texts& candidates) {
+    report_.skipped = texts_from_root(group_, [&] {
+      Texts reasons;
+      if (keeper_ == nullptr) return reasons;
+      for (const Rejected& file : keeper_->unreadable()) reasons.push_back(file.reason);
+      return reasons;
+    });
+    std::vector<Rejected> damaged;
+    for (const std::string& path : candidates) {
+      std::optional<Loaded> loaded;
+      try {
+        loaded = load_file(group_, path, state_, load_options_, overwritten_);
+      } catch (const DamagedError& error) {
+        // Any other kind of error stops the job, since an older file would hide the mistake.
+        if (path == options_.from.text()) throw;
+        damaged.push_back({path, error.what()});
+        report_.skipped.emplace_back(error.what());
+        continue;
+      }
+      adopt(*loaded, damaged);
+      return;
+    }
+    throw_none_loads(directory_of(candidates.back()), report_.skipped);
+  }
+
+  void adopt(const Loaded& loaded, const std::vector<Rejected>& damaged) {
+    report_.resumed = true;
+    report_.step = loaded.report.step;
+    report_.load = loaded.report;
+    report_.changed_config = texts_from_root(group_, [&] {
+      if (keeper_ != nullptr) keeper_->resumed(loaded.report.path, loaded.summary, damaged);
+      Texts paths;
+      if (loaded.config.is_null()) return paths;
+      for (const Difference& change :
+           differences(loaded.config.at("resolved"), run_options_.config.values)) {
+        paths.push_back(change.path);
+      }
+      if (const Value* before = loaded.config.find("architecture");
+          paths.empty() && before != nullptr &&
+          *before != config_document(run_options_).at("architecture")) {
+        paths.emplace_back("architecture");
+      }
+      return paths;
+    });
+  }
+
+  /// Only on rank 0.
+  void tell() const {
+    for (const std::string& reason : report_.skipped) log_warning(reason + "; passed over");
+    Value::Map outcome = {
+        {"resumed", report_.resumed}, {"step", report_.step}, {"from", options_.from.text()}};
+    if (const auto& load = report_.load) {
+      outcome["file"] = load->path.native();
+      if (report_.resumed) {
+        log_info(cat("resumed step ", report_.step, " from ", quote(load->path),
+                     load->exact() ? ", exactly"
+                                   : "; not exactly: " + list_some(load->inexact_because, "; ")));
+        outcome["inexact_because"] = Value::of(load->inexact_because);
+        outcome["changed_config"] = Value::of(report_.changed_config);
+      } else {
+        log_info(cat("starting at step 0 with the weights of ", quote(load->path)));
+      }
+      if (keeper_ != nullptr && !report_.skipped.empty())
+        keeper_->note_fallback(report_.skipped, load->path);
+    }
+    if (!report_.changed_config.empty())
+      log_warning("the config has changed: " + list_some(report_.changed_config));
+    if (keeper_ != nullptr) keeper_->note_start(std::move(outcome));
+  }
+
+  Group& group_;
+  Keeper* keeper_;
+  const State& state_;
+  const RunOptions& run_options_;
+  const ResumeOptions& options_;
+  LoadOptions load_options_;
+  std::set<std::string>& overwritten_;
+  ResumeReport report_;
+};
+
+}  // namespace
+
+ResumeReport resume_run(Group& group, Keeper* keeper, const State& state,
+                        const RunOptions& run_options, const ResumeOptions& options,
+                        std::set<std::string>& overwritten) {
+  require_same(group, options.from.text(), "starting point");
+  try {
+    ResumeReport report = Resume(group, keeper, state, run_options, options, overwritten).run();
+    overwritten.clear();
+    return report;
+  } catch (const Error& error) {
+    if (keeper != nullptr) keeper->note_failed_resume(error.what());
+    throw;
+  }
+}
+
+}  // namespace relight::detail

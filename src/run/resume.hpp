@@ -1,0 +1,13 @@
+#pragma once
+
+#include "run/keeper.hpp"
+
+namespace relight::detail {
+
+/// Loads what `options` ask for, falling back past damaged files. `keeper` is null on all ranks
+/// but 0, and there too if checkpointing is off. `overwritten` is as for `load_file`. Collective.
+ResumeReport resume_run(Group& group, Keeper* keeper, const State& state,
+                        const RunOptions& run_options, const ResumeOptions& options,
+                        std::set<std::string>& overwritten);
+
+}  // namespace relight::detail

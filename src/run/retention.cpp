@@ -1,0 +1,122 @@
+#include "run/retention.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <ranges>
+
+#include "base/text.hpp"
+
+namespace relight::detail {
+namespace {
+
+constexpr int recovery_depth = 2;
+using Choice = std::vector<const Checkpoint*>;
+
+class Reasons {
+ public:
+  explicit Reasons(std::span<const Checkpoint> checkpoints)
+      : checkpoints_(checkpoints), reasons_(checkpoints.size()) {}
+
+  template <class Test>
+  [[nodiscard]] Choice newest_first(Test test) const {
+    Choice chosen;
+    for (const Checkpoint& checkpoint : std::views::reverse(checkpoints_)) {
+      if (test(checkpoint)) chosen.push_back(&checkpoint);
+    }
+    return chosen;
+  }
+
+  void keep(const Checkpoint* checkpoint, const std::string& reason) {
+    std::vector<std::string>& known = reasons_of(checkpoint);
+    if (std::ranges::count(known, reason) == 0) known.push_back(reason);
+  }
+
+  void keep(const Choice& chosen, const std::string& reason, int most = INT32_MAX) {
+    for (const Checkpoint* checkpoint : std::views::take(chosen, std::max(most, 0)))
+      keep(checkpoint, reason);
+  }
+
+  /// For a safety net, which is worth naming only where it makes the difference.
+  void keep_first_if_unkept(const Choice& chosen, const std::string& reason) {
+    if (!chosen.empty() && reasons_of(chosen.front()).empty()) keep(chosen.front(), reason);
+  }
+
+  std::vector<std::vector<std::string>> take() { return std::move(reasons_); }
+
+ private:
+  std::vector<std::string>& reasons_of(const Checkpoint* checkpoint) {
+    return reasons_[static_cast<std::size_t>(checkpoint - checkpoints_.data())];
+  }
+
+  std::span<const Checkpoint> checkpoints_;
+  std::vector<std::vector<std::string>> reasons_;
+};
+
+bool is_regular(const Checkpoint& checkpoint) { return !checkpoint.is_recovery; }
+
+void keep_best(Reasons& reasons, std::span<const Checkpoint> checkpoints, const Policy& policy) {
+  const Keep& keep = policy.keep;
+  const Choice best = ranked(checkpoints, policy.ranking());
+  for (std::size_t i = 0; i < best.size() && std::cmp_less(i, std::max(keep.best, 1)); ++i) {
+    reasons.keep(best[i], i == 0 ? "best" : cat("best #", i + 1));
+  }
+  if (best.empty())
+    reasons.keep(reasons.newest_first(is_regular), "none has " + keep.metric, keep.best);
+  for (const Ranking& former : policy.former_rankings) {
+    reasons.keep(ranked(checkpoints, former), "was best by " + former.metric, 1);
+  }
+}
+
+void keep_temporary(Reasons& reasons, const Keep& keep) {
+  Choice regular = reasons.newest_first(is_regular);
+  if (keep.promote_every > 0) {
+    const auto is_permanent = [](const Checkpoint* checkpoint) {
+      return checkpoint->record.permanent;
+    };
+    reasons.keep({regular.begin(), std::ranges::find_if(regular, is_permanent)},
+                 "until the next promotion");
+    std::erase_if(regular, is_permanent);
+  }
+  reasons.keep(regular, cat("last ", keep.last), keep.last);
+}
+
+}  // namespace
+
+Choice ranked(std::span<const Checkpoint> checkpoints, const Ranking& ranking) {
+  Choice best;
+  for (const Checkpoint& checkpoint : checkpoints) {
+    const auto metric = checkpoint.record.metrics.find(ranking.metric);
+    if (is_regular(checkpoint) && checkpoint.step() <= ranking.last_step &&
+        metric != checkpoint.record.metrics.end() && std::isfinite(metric->second)) {
+      best.push_back(&checkpoint);
+    }
+  }
+  std::ranges::stable_sort(best, {}, [&](const Checkpoint* checkpoint) {
+    return checkpoint->record.metrics.at(ranking.metric) * (ranking.higher_is_better ? -1 : 1);
+  });
+  return best;
+}
+
+std::vector<std::vector<std::string>> reasons_to_keep(std::span<const Checkpoint> checkpoints,
+                                                      const Policy& policy) {
+  Reasons reasons(checkpoints);
+  const Keep& keep = policy.keep;
+  const auto all = [&](auto test) { return reasons.newest_first(test); };
+  reasons.keep(all(is_regular), "newest", 1);
+  reasons.keep(all([](const Checkpoint& c) { return c.pinned; }), "pinned");
+  reasons.keep(all([](const Checkpoint& c) { return c.record.permanent; }), "permanent");
+  reasons.keep(all([](const Checkpoint& c) { return c.is_recovery; }), "recovery", recovery_depth);
+  keep_best(reasons, checkpoints, policy);
+  keep_temporary(reasons, keep);
+  if (keep.last <= 0 && keep.best <= 0 && keep.promote_every <= 0) {
+    reasons.keep(all(is_regular), "no rule deletes");
+  }
+  reasons.keep_first_if_unkept(all([](const Checkpoint& c) { return c.summary.finite; }),
+                               "last finite");
+  // Recovery checkpoints may be on a disk that the next job does not get.
+  reasons.keep_first_if_unkept(
+      all([](const Checkpoint& c) { return c.summary.finite && is_regular(c); }), "last finite");
+  return reasons.take();
+}
+
+}  // namespace relight::detail
