@@ -21,7 +21,10 @@ dependencies:
   - python=3.13
   - numpy=2.5
   - h5py=3.16=mpi_openmpi*
+  - safetensors=0.7
+  - fio=3.41
   - pytest=9.1
+  - clang-22=22.1  # for the builtin headers that clang-tidy needs
   - clang-tools=22.1
   - ruff=0.16
   - mypy=1.20

@@ -68,7 +68,8 @@ void measure(const std::filesystem::path& directory) {
   for (auto& [name, times] : seconds) {
     std::ranges::sort(times);
     std::cout << name << ": " << format_fixed(times[rounds / 2], 3) << " ("
-              << format_fixed(times.back(), 3) << ")\n";
+              << format_fixed(times.back(), 3) << "), "
+              << (times[rounds / 2] < 1 ? "within" : "MISSES") << " the target of 1\n";
   }
 }
 

@@ -126,7 +126,8 @@ int main(int argc, char** argv) try {
   try {
     return train(std::get<Flags>(flags), world);
   } catch (const relight::Error& error) {
-    // Every rank has the same error, so one can tell it and all can leave in order.
+    if (!error.on_every_rank()) throw;
+    // One rank can tell it, and all can leave in order.
     if (world.rank() == 0) std::cerr << "relight-train: " << error.what() << '\n';
     return 1;
   }

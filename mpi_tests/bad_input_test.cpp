@@ -154,10 +154,32 @@ TEST_F(BadInput, Paths) {
               HasSubstr("Is a directory"));
 }
 
-TEST_F(BadInput, LoadingIntoAnExpandedView) {
-  State expanded = State().track("w", TensorView{data.data(), DType::float32, {12}, {0}});
-  EXPECT_THAT(agreed_error<UsageError>([&] { load(world, path, expanded); }),
-              HasSubstr("w: cannot load into"));
+TEST_F(BadInput, AnExpandedViewTakesOnlyElementsThatAreEqual) {
+  float one = 7;
+  State expanded = State().track("w", TensorView{&one, DType::float32, {12}, {0}});
+  save(world, path, expanded);
+  one = 0;
+  load(world, path, expanded);
+  EXPECT_EQ(one, 7);
+
+  data[3] += 1;
+  save(world, path, State().track("w", view(data)));
+  EXPECT_THAT(agreed_error<IncompatibleError>([&] { load(world, path, expanded); }),
+              HasSubstr("w is an expanded view"));
+}
+
+TEST_F(BadInput, AnErrorSaysWhetherEveryRankHasIt) {
+  const auto is_shared = [](const std::function<void()>& action) -> std::optional<bool> {
+    try {
+      action();
+    } catch (const Error& error) {
+      return error.on_every_rank();
+    }
+    return std::nullopt;
+  };
+  EXPECT_EQ(is_shared([&] { load(world, directory / "absent.h5", good); }), true);
+  EXPECT_EQ(is_shared([&] { relight::Run(world, directory, {.keep = {.last = -1}}); }), true);
+  EXPECT_EQ(is_shared([&] { parse_io("fast"); }), false);
 }
 
 }  // namespace

@@ -317,5 +317,28 @@ TEST_F(MpiTest, ADirectoryThatOnlyRankZeroSees) {
   std::filesystem::current_path(before);
 }
 
+TEST_F(MpiTest, TemporaryPointersAndConstViewsLiveLongEnough) {
+  struct Table : Stateful {
+    void declare(const Entry& entry) override { entry.track(view(bytes)); }
+    ~Table() override { std::ranges::fill(bytes, 0); }
+    Bytes bytes = random_bytes(1 << 20, 1);
+  };
+  Declares wrapper([](const Entry& entry) { entry.track(std::make_shared<Table>()); });
+  std::vector<Bytes> parts = {random_bytes(9, 2), random_bytes(9, 3)};
+  State state = State().track("table", wrapper);
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    const TensorView part = view(parts[i]);
+    state.track(std::to_string(i), part);
+  }
+  save(world, path, state);
+
+  Bytes table(1 << 20);
+  Bytes first(9);
+  load(world, path, State().track("table", view(table)).track("0", view(first)),
+       {.only = {"table", "0"}});
+  EXPECT_TRUE(table == random_bytes(1 << 20, 1));
+  EXPECT_EQ(first, parts[0]);
+}
+
 }  // namespace
 }  // namespace relight::testing

@@ -19,6 +19,7 @@ file(GLOB headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/include
 list(REMOVE_ITEM headers relight/torch.hpp)
 add_library(relight_header_check OBJECT)
 target_link_libraries(relight_header_check PRIVATE relight::core)
+set_target_properties(relight_header_check PROPERTIES UNITY_BUILD OFF)
 foreach(header IN LISTS headers)
   file(CONFIGURE OUTPUT ${header}.cpp CONTENT "#include <${header}>\n")
   target_sources(relight_header_check PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${header}.cpp)

@@ -87,14 +87,22 @@ TEST_F(Damage, MetadataThatContradictsItself) {
   EXPECT_THAT(refusal_of_index([](Rows& rows) { rows[0].shape = {-1}; }), HasSubstr("negative"));
   EXPECT_THAT(refusal_after([](auto& sections) { sections["/index"].pop_back(); }),
               HasSubstr("cut short"));
-  EXPECT_THAT(refusal_after([](auto& sections) { sections["/index"][1] = 'x'; }),
-              HasSubstr("unknown element type"));
+
   EXPECT_THAT(refusal_after([](auto& sections) { sections["/ranks/rows"] = ""; }),
               HasSubstr("world size"));
   EXPECT_THAT(refusal_after([](auto& sections) { sections["/meta/values"] = "[]"; }),
               HasSubstr("expected a map"));
   EXPECT_THAT(refusal_after([](auto& sections) { sections.erase("/meta/entries"); }),
               HasSubstr("is missing"));
+}
+
+TEST_F(Damage, AnUnknownTypeBehindAValidChecksumIsNone) {
+  const detail::SealedFile file(path);
+  detail::Sections sections = file.read_sections();
+  sections["/index"][1] = 'x';
+  EXPECT_THAT(message_of<IncompatibleError>(
+                  [&] { detail::Contents::parse(path, file.seal().file_bytes, sections); }),
+              HasSubstr("use a newer release"));
 }
 
 }  // namespace

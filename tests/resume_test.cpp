@@ -70,13 +70,13 @@ TEST_F(Resuming, TheBestThePermanentAStepOrAPath) {
 }
 
 TEST_F(Resuming, D8ADamagedNewestIsSetAsideAndTheOneBeforeLoads) {
-  using Damage = std::function<void(const fs::path&)>;
-  const std::vector<Damage> damages = {
+  using Injury = std::function<void(const fs::path&)>;
+  const std::vector<Injury> damages = {
       [](const fs::path& file) { fs::resize_file(file, 0); },
       [](const fs::path& file) { fs::resize_file(file, fs::file_size(file) / 2); },
       [](const fs::path& file) { flip_bit(file, 4100); },
       [](const fs::path& file) { damage_tensor(file, "model"); }};
-  for (const Damage& damage : damages) {
+  for (const Injury& damage : damages) {
     train_to(3);
     damage(directory / step_file(3));
     warnings.lines.clear();
@@ -146,9 +146,105 @@ TEST_F(Resuming, ARunThatNeverResumedRefusesToSaveAmongCheckpoints) {
   fs::remove(directory / step_file(1));
   fs::remove(directory / step_file(2));
   EXPECT_THAT(message_of<DamagedError>([&] { train_to(3); }),
-              HasSubstr("last.h5' has no step file"));
+              HasSubstr("last.h5' is resumed only if its path is given"));
   train_to(3, {.from = Start::file(directory / "last.h5")});
   EXPECT_EQ(resumed_step(), 3);
+}
+
+TEST_F(Resuming, ALinkThatIsTheOnlyCopyIsNeitherOverlookedNorDestroyed) {
+  options.keep.metric = "loss";
+  train_with({0.1, 0.5});
+  fs::rename(directory / "last.h5", directory / "kept");
+  for (const std::int64_t step : {1, 2}) fs::remove(directory / step_file(step));
+  EXPECT_THAT(message_of<DamagedError>([&] { train_to(3); }), HasSubstr("best.h5"));
+  train_to(3, {.from = Start::file(directory / "kept")});
+  EXPECT_EQ(step_of(directory / "abandoned/best.h5"), 1);
+
+  for (const std::string& name : {step_file(3), std::string("last.h5")})
+    fs::remove(directory / name);
+  EXPECT_THAT(message_of<DamagedError>([&] { train_to(3); }), HasSubstr("abandoned/best.h5"));
+}
+
+TEST_F(Resuming, ALaterResumeOfTheSameJobDoesNotMakeItsStartApplyAgain) {
+  train_to(3);
+  const ResumeOptions command{.from = Start::at_or_before(1)};
+  {
+    Job job(directory, options);
+    job.run.resume(command);
+    job.train_to(5);
+    job.run.report("stale", 1);
+    job.run.resume();
+    job.step();
+  }
+  EXPECT_EQ(resumed_step(command), 6);
+  EXPECT_THAT(checkpoint_at(6).record.metrics, IsEmpty());
+}
+
+TEST_F(Resuming, AJobThatOnlyEvaluatesAnOlderCheckpointAbandonsNothing) {
+  train_to(3);
+  Job job(directory, options);
+  job.run.resume({.from = Start::at_or_before(1)});
+  job.run.report("test", 0.5);
+  job.run.finish();
+  EXPECT_EQ(steps_in(directory), Steps({1, 2, 3}));
+  EXPECT_THAT(warnings.lines, ElementsAre(HasSubstr("metrics are not saved")));
+}
+
+TEST_F(Resuming, AFreshStartIsRefusedOnceTheStateHasChanged) {
+  train_to(1);
+  damage_tensor(directory / step_file(1), "model");
+  Job overwritten(directory / "a", options);
+  EXPECT_THROW(overwritten.run.resume({.from = Start::file(directory / step_file(1))}),
+               DamagedError);
+  EXPECT_THAT(message_of<UsageError>([&] { overwritten.run.resume(); }),
+              HasSubstr("has overwritten tensors"));
+
+  Job trained(directory / "b", {});
+  trained.run.resume({.from = Start::best()});
+  EXPECT_THAT(warnings.lines, ElementsAre(HasSubstr("no checkpoint for 'best'")));
+  trained.train_to(5);
+  EXPECT_THAT(message_of<UsageError>([&] { trained.run.resume(); }),
+              HasSubstr("no checkpoint to go back to"));
+}
+
+TEST_F(Resuming, FilesThatTurnUpOrTurnUnreadableDuringARunCostItNoCheckpoint) {
+  Job(directory / "other", {.save_every = {.steps = 50}}).train_to(50);
+  options.keep.last = 1;
+  write_file(directory / "config.json", "mine");
+  Job job(directory, options);
+  EXPECT_THAT(files_in(directory), Contains(::testing::StartsWith("config.json.before-")));
+  job.run.resume();
+  fs::copy_file(directory / "other" / step_file(50), directory / step_file(50));
+  write_file(directory / step_file(60), "\x89HDF\r\n\x1a\n, as h5py starts a file");
+  job.step();
+  {
+    const Intercept fault(directory, [](const SystemCall& call) {
+      return call.name == "open" && call.path.filename() == step_file(1) ? EIO : 0;
+    });
+    job.step();
+  }
+  job.run.finish();
+  EXPECT_EQ(resumed_step(), 2);
+  EXPECT_EQ(steps_in(directory), Steps({1, 2, 50, 60}));
+}
+
+TEST_F(Resuming, AReaderLooksAgainWhenTheJobReplacesWhatItListed) {
+  options.keep.last = 1;
+  Job job(directory, options);
+  job.step();
+  const Intercept racing(directory, [&](const SystemCall& call) {
+    if (call.path.filename() == step_file(1) && job.run.step() == 1) job.step();
+    return 0;
+  });
+  EXPECT_EQ(find_checkpoint(directory), directory / step_file(2));
+}
+
+TEST_F(Resuming, ANewerRunsRecordIsNotTakenForDamage) {
+  train_to(1);
+  detail::Summary summary = checkpoint_at(1).summary;
+  summary.run.map()["version"] = 2;
+  summary.run.map()["kind"] = "unheard of";
+  EXPECT_THROW(detail::RunRecord::of(path, summary), IncompatibleError);
 }
 
 TEST_F(Resuming, CheckpointsAloneAreEnoughToGoOnElsewhere) {

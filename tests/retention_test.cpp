@@ -1,5 +1,8 @@
 #include "run/retention.hpp"
 
+#include <thread>
+
+#include "run/housekeeping.hpp"
 #include "support/job.hpp"
 #include "support/system_calls.hpp"
 
@@ -137,6 +140,57 @@ TEST_F(Keeping, TheEarlierBestStaysAfterAChangeOfDirection) {
   train_with({0.3});
   EXPECT_EQ(steps_in(directory), Steps({2, 4, 6}));
   EXPECT_EQ(step_of(directory / "best.h5"), 4);
+
+  options.keep.metric = "accuracy";
+  Job job(directory, options);
+  job.run.resume();
+  for (const double accuracy : {0.8, 0.9, 0.7}) {
+    job.run.report("accuracy", accuracy);
+    job.step(0);
+  }
+  EXPECT_EQ(steps_in(directory), Steps({2, 4, 8, 9}));
+}
+
+TEST_F(Keeping, AStateThatHasTurnedNanDoesNotReplaceItsStepsFiniteFile) {
+  Job job(directory, options);
+  job.step(0.5);
+  job.weights[0] = NAN;
+  job.run.report("loss", NAN);
+  EXPECT_THAT(message_of<UsageError>([&] { job.run.finish(); }), HasSubstr("has turned NaN"));
+  EXPECT_TRUE(checkpoint_at(1).summary.finite);
+}
+
+TEST_F(Keeping, RecoveryCheckpointsByTime) {
+  Job job(directory, {.recovery = {.every = {.time = std::chrono::milliseconds(5)}}});
+  std::this_thread::sleep_for(std::chrono::milliseconds(6));
+  job.step();
+  EXPECT_EQ(steps_in(directory / "recovery"), Steps({1}));
+}
+
+TEST_F(Keeping, ARecoveryDirectoryOfItsOwnSurvivesMovesCopiesAndRollbacks) {
+  namespace fs = std::filesystem;
+  options = {.save_every = {.steps = 4}, .recovery = {{.steps = 1}, directory / "scratch"}};
+  const auto resume_and_train = [&](const char* run, std::int64_t last_step) {
+    Job job(directory / run, options);
+    const std::int64_t step = job.run.resume().step;
+    job.train_to(last_step);
+    return step;
+  };
+  resume_and_train("first", 5);
+  fs::rename(directory / "scratch", options.recovery.directory = directory / "new scratch");
+  fs::rename(directory / "first", directory / "run");
+  EXPECT_EQ(resume_and_train("run", 6), 5);
+
+  fs::copy(directory / "run", directory / "copy", fs::copy_options::recursive);
+  EXPECT_EQ(resume_and_train("copy", 11), 4);
+  EXPECT_EQ(resume_and_train("run", 10), 6);
+
+  // As from a login node, which does not see the disk.
+  fs::rename(options.recovery.directory, directory / "out of sight");
+  detail::Catalog catalog = detail::Catalog::scan(directory / "run");
+  detail::roll_back(catalog, detail::Checkpoint(catalog.live.at(0)));
+  fs::rename(directory / "out of sight", options.recovery.directory);
+  EXPECT_EQ(resume_and_train("run", 0), 4);
 }
 
 TEST_F(Keeping, RecoveryCheckpointsAreTwoDeepAndResumeTakesTheNewestOfBothKinds) {

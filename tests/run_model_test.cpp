@@ -82,6 +82,11 @@ class Model {
     });
   }
 
+  [[nodiscard]] bool has_finite(std::int64_t step) const {
+    return count([&](const Save& one) { return one.step == step && !one.recovery && one.finite; }) >
+           0;
+  }
+
   [[nodiscard]] Steps steps(bool recovery) const {
     Steps found;
     for (const Save& save : saves) {
@@ -160,6 +165,10 @@ class RandomHistory : public RunTest, public ::testing::WithParamInterface<unsig
     job->weights[0] = roll(6) == 0 ? NAN : 0;
     Save save{.finite = job->weights[0] == 0, .token = token_};
     if (roll(5) == 0) {
+      if (!save.finite && model.has_finite(job->run.step())) {
+        EXPECT_THROW(job->run.save(), UsageError);
+        return;
+      }
       job->run.save();
     } else {
       loss_ = roll(3) == 0

@@ -30,8 +30,10 @@ struct Adapter;
 
 namespace detail {
 template <class T>
-concept Trackable = std::is_lvalue_reference_v<T> || Adapter<std::remove_cvref_t<T>>::is_handle;
-}
+concept IsHandle = Adapter<std::remove_cvref_t<T>>::is_handle;
+template <class T>
+concept Trackable = std::is_lvalue_reference_v<T> || IsHandle<T>;
+}  // namespace detail
 
 /// The type and the global shape of a tensor in the file.
 struct StoredTensor {
@@ -84,12 +86,12 @@ class Entry {
 
  private:
   friend class detail::Walk;
-  friend struct Adapter<TensorView>;
-  friend struct Adapter<ShardedTensor>;
-  friend struct Adapter<std::shared_ptr<Generator>>;
+  template <class T>
+  friend struct Adapter;
 
   Entry(detail::Walk& walk, const detail::Tracked& tracked) : walk_(&walk), tracked_(&tracked) {}
   void name_errors(const std::function<void()>& action) const;
+  void keep_alive(std::shared_ptr<const void> object) const;
   [[nodiscard]] std::optional<std::string> stored_key() const;
 
   detail::Walk* walk_;
@@ -157,6 +159,7 @@ struct Adapter<std::shared_ptr<T>> {
     if constexpr (std::derived_from<T, Generator>) {
       entry.track(std::shared_ptr<Generator>(pointer));
     } else {
+      entry.keep_alive(pointer);
       entry.track(*pointer);
     }
   }

@@ -6,6 +6,10 @@
 
 namespace relight {
 
+namespace detail {
+struct ErrorAccess;
+}
+
 /// The base of everything that Relight throws. When a collective call fails, every rank gets the
 /// same type with the same message, and the job can go on.
 class Error : public std::runtime_error {
@@ -16,8 +20,14 @@ class Error : public std::runtime_error {
   /// The rank on which a collective call failed, if the failure belongs to one.
   [[nodiscard]] std::optional<int> rank() const { return rank_; }
 
+  /// Whether a collective call threw this on all its ranks. If not, the others may be waiting for
+  /// this one, which should end without MPI_Finalize.
+  [[nodiscard]] bool on_every_rank() const { return on_every_rank_; }
+
  private:
+  friend struct detail::ErrorAccess;
   std::optional<int> rank_;
+  bool on_every_rank_ = false;
 };
 
 /// The call makes no sense: a bad option, shards with a gap, a name used twice.

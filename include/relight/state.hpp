@@ -36,7 +36,8 @@ struct TrackOptions {
   /// model's `layers.6.weight`.
   std::function<std::string(const std::string& key)> map_key{};
   /// Gives this rank's part of each per-rank entry after a lenient change of the world size.
-  /// Returning nothing leaves the live entry as it is. Generators do not come here.
+  /// Returning nothing leaves the live entry as it is. A tensor that it returns must view the
+  /// saved ones, have an `owner`, or outlive the load. Generators do not come here.
   std::function<RankEntry(const Remap& remap)> remap{};
 };
 
@@ -56,12 +57,14 @@ class State {
  public:
   /// Tracks a plain variable, a TensorView, a ShardedTensor, a Stateful, a Generator, a standard
   /// engine or distribution (random.hpp) or a LibTorch object (torch.hpp). A variable is tracked
-  /// by reference and must outlive the State; a temporary view or pointer is kept. Ranks may
-  /// track different things. Local: throws UsageError on this rank if the name is taken.
+  /// by reference and must outlive the State; a temporary or const view, tensor or pointer is
+  /// copied. Ranks may track different things. Local: throws UsageError if the name is taken.
   template <class T>
   State& track(std::string name, T&& object, TrackOptions options = {}) {
     std::function<void(const Entry&)> declare;
-    if constexpr (std::is_lvalue_reference_v<T>) {
+    constexpr bool is_const_handle =
+        std::is_const_v<std::remove_reference_t<T>> && detail::IsHandle<T>;
+    if constexpr (std::is_lvalue_reference_v<T> && !is_const_handle) {
       declare = [&object](const Entry& entry) { entry.track(object); };
     } else {
       static_assert(detail::Trackable<T>, "a load into a temporary would be lost");

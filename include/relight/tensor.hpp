@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <bit>
 #include <complex>
 #include <concepts>
 #include <cstddef>
@@ -74,11 +76,9 @@ constexpr DType dtype_of() {
   if constexpr (std::same_as<T, bool>) {
     return DType::boolean;
   } else if constexpr (std::integral<T>) {
-    constexpr bool sign = std::is_signed_v<T>;
-    if constexpr (sizeof(T) == 1) return sign ? DType::int8 : DType::uint8;
-    if constexpr (sizeof(T) == 2) return sign ? DType::int16 : DType::uint16;
-    if constexpr (sizeof(T) == 4) return sign ? DType::int32 : DType::uint32;
-    if constexpr (sizeof(T) == 8) return sign ? DType::int64 : DType::uint64;
+    constexpr std::array with_sign = {DType::int8, DType::int16, DType::int32, DType::int64};
+    constexpr std::array without = {DType::uint8, DType::uint16, DType::uint32, DType::uint64};
+    return std::get<std::countr_zero(sizeof(T))>(std::is_signed_v<T> ? with_sign : without);
   } else if constexpr (std::same_as<T, float>) {
     return DType::float32;
   } else if constexpr (std::same_as<T, double>) {

@@ -154,5 +154,23 @@ TEST_F(TorchObjects, TheDataLoaderResumesWhereItWasConsumedNotWhereItHadFetched)
   }
 }
 
+TEST_F(MpiTest, ModulesThatAreStatefulAddToTheirParameters) {
+  struct Counting : torch::nn::Module, Stateful {
+    void declare(const Entry& entry) override { entry["calls"].track(calls); }
+    torch::Tensor weight = register_parameter("weight", torch::ones(2));
+    int calls = 0;
+  };
+  Counting outer;
+  const auto inner = outer.register_module("inner", std::make_shared<Counting>());
+  State state = State().track("model", outer);
+  inner->calls = 5;
+  save(world, path, state);
+  inner->calls = 0;
+  EXPECT_THAT(load(world, path, state).restored,
+              ::testing::IsSupersetOf(
+                  {"model/calls", "model/weight", "model/inner.calls", "model/inner.weight"}));
+  EXPECT_EQ(inner->calls, 5);
+}
+
 }  // namespace
 }  // namespace relight::testing

@@ -276,5 +276,38 @@ TEST_F(Optimizers, UnscalingGivesTheTrueGradientsAndNoticesOverflow) {
   EXPECT_FALSE(scaler.unscale(sgd));
 }
 
+TEST_F(Optimizers, ParametersThatShareOnlyTheirMemoryKeepTheirOwnMoments) {
+  const torch::Tensor a = torch::ones(3, torch::requires_grad());
+  const torch::Tensor b = torch::ones(3, torch::requires_grad());
+  b.set_data(a);
+  const auto moment = [](optim::Adam& adam, const torch::Tensor& parameter) {
+    return static_cast<optim::AdamParamState&>(*adam.state()[parameter.unsafeGetTensorImpl()])
+        .exp_avg();
+  };
+  optim::Adam saved({a, b});
+  (a + (2 * b)).sum().backward();
+  saved.step();
+  save(world, path, State().track("a", a).track("b", b).track("adam", saved));
+  optim::Adam loaded({b, a});
+  load(world, path, State().track("a", a).track("b", b).track("adam", loaded));
+  EXPECT_TRUE(
+      same_tensors({moment(loaded, a), moment(loaded, b)}, {moment(saved, a), moment(saved, b)}));
+}
+
+TEST_F(Optimizers, ADerivedOneIsRefusedUnlessCastToItsBase) {
+  struct Lookahead : optim::Adam {
+    using Adam::Adam;
+  };
+  Net net(1);
+  Lookahead derived(net.untied_parameters());
+  EXPECT_THAT(agreed_error<UsageError>([&] {
+                save(world, path, State().track("model", net).track("optimizer", derived));
+              }),
+              HasSubstr("make it a relight::Stateful"));
+  EXPECT_NO_THROW(
+      save(world, path,
+           State().track("model", net).track("optimizer", static_cast<optim::Adam&>(derived))));
+}
+
 }  // namespace
 }  // namespace relight::testing

@@ -10,6 +10,13 @@
 
 namespace relight::detail {
 
+/// Bytes that match their checksum but that only a later release understands. Never damage.
+class NewerContent : public IncompatibleError {
+ public:
+  explicit NewerContent(const std::string& what)
+      : IncompatibleError(what + "; use a newer release") {}
+};
+
 /// An exception as data, so that it can be reworded and sent to other ranks.
 struct Failure {
   /// In order of precedence when ranks fail differently. Damage is last, because only damage

@@ -35,9 +35,10 @@ inline std::uint64_t unique_number() {
 }
 
 /// Sixteen hexadecimal digits.
-inline std::string unique_token() {
-  const std::uint64_t number = unique_number();
+inline std::string to_token(std::uint64_t number) {
   return to_hex({reinterpret_cast<const char*>(&number), sizeof number});
 }
+
+inline std::string unique_token() { return to_token(unique_number()); }
 
 }  // namespace relight::detail

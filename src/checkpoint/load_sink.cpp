@@ -6,13 +6,12 @@
 namespace relight::detail {
 namespace {
 
-/// Catches broadcast views, where one element in memory stands for many in the file.
-void require_writable(const TensorView& tensor) {
+/// Whether one element in memory stands for many in the file.
+bool is_expanded(const TensorView& tensor) {
   for (std::size_t d = 0; d < tensor.shape.size(); ++d) {
-    if (tensor.shape[d] > 1 && tensor.strides[d] == 0) {
-      throw UsageError("cannot load into an expanded view, whose elements share memory");
-    }
+    if (tensor.shape[d] > 1 && tensor.strides[d] == 0) return true;
   }
+  return false;
 }
 
 }  // namespace
@@ -108,7 +107,17 @@ bool LoadSink::fill(const DeclaredTensor& tensor, const StoredEntry& entry) {
 }
 
 void LoadSink::fill_shard(const std::string& name, const StoredEntry& entry, const Shard& shard) {
-  require_writable(shard.tensor);
+  if (is_expanded(shard.tensor)) {
+    const TensorView aside = allocate_tensor(shard.tensor.dtype, shard.tensor.shape);
+    fill_shard(name, entry, {shard.offset, aside});
+    plan_.changes.emplace_back([name, aside, live = shard.tensor] {
+      copy_tensor(aside, live);
+      if (crc_of(live) == crc_of(aside)) return;
+      throw IncompatibleError(name +
+                              " is an expanded view here, but its elements differ in the file");
+    });
+    return;
+  }
   if (const auto given = own_.remapped.find(name); given != own_.remapped.end()) {
     const auto& source = std::get<TensorView>(given->second);
     if (source.shape == shard.tensor.shape) {

@@ -13,7 +13,7 @@ OpenCheckpoint::OpenCheckpoint(Group& group, const std::filesystem::path& path, 
       regions_(contents_.tensors, contents_.rows, contents_.rank_documents_offset,
                contents_.rank_tensors_offset) {}
 
-std::string OpenCheckpoint::share_metadata(Group& group) {
+Likeness OpenCheckpoint::share_metadata(Group& group) {
   const std::string message = from_root(group, [&] {
     const SealedFile file(path_);
     Packer out;
@@ -31,7 +31,7 @@ std::string OpenCheckpoint::share_metadata(Group& group) {
     }
     contents_ = Contents::parse(path_, Seal::decode(seal).file_bytes, sections);
   });
-  return std::string(seal);
+  return {Seal::decode(seal).file_bytes, std::string(seal)};
 }
 
 RankDocuments OpenCheckpoint::read_documents(const std::set<std::size_t>& ranks) {
@@ -58,12 +58,7 @@ RankDocuments OpenCheckpoint::read_documents(const std::set<std::size_t>& ranks)
 }
 
 void OpenCheckpoint::read(std::span<const Piece> pieces) {
-  const std::vector<std::size_t> wrong = read_regions(file_, regions_.all, pieces);
-  if (wrong.empty()) return;
-  // A bad read must not cost a run a good checkpoint.
-  refuse(verify_regions(file_, regions_.all, wrong));
-  throw IoError(cat(quote(path_), " is whole, but reading it gave wrong bytes for ",
-                    list_some(regions_.labels(wrong))));
+  refuse(read_regions(file_, regions_.all, pieces));
 }
 
 void OpenCheckpoint::verify(std::span<const Piece> pieces) {
@@ -72,9 +67,15 @@ void OpenCheckpoint::verify(std::span<const Piece> pieces) {
   refuse(verify_regions(file_, regions_.all, chosen));
 }
 
-void OpenCheckpoint::refuse(std::span<const std::size_t> damaged_regions) const {
-  if (damaged_regions.empty()) return;
-  throw_damaged(path_, "wrong checksum of " + list_some(regions_.labels(damaged_regions)));
+void OpenCheckpoint::refuse(std::span<const std::size_t> wrong) {
+  if (wrong.empty()) return;
+  // A bad read, or one host's stale cache, must not cost a run a good checkpoint.
+  file_.leave_to_root();
+  const std::vector<std::size_t> damaged = verify_regions(file_, regions_.all, wrong);
+  if (!damaged.empty())
+    throw_damaged(path_, "wrong checksum of " + list_some(regions_.labels(damaged)));
+  throw IoError(cat(quote(path_), " is whole, but reading it gave wrong bytes for ",
+                    list_some(regions_.labels(wrong))));
 }
 
 }  // namespace relight::detail

@@ -31,9 +31,9 @@ class OpenCheckpoint {
   void verify(std::span<const Piece> pieces);
 
  private:
-  /// Fills `contents_` and returns the seal's bytes.
-  std::string share_metadata(Group& group);
-  void refuse(std::span<const std::size_t> damaged_regions) const;
+  /// Fills `contents_`.
+  Likeness share_metadata(Group& group);
+  void refuse(std::span<const std::size_t> wrong);
 
   std::filesystem::path path_;
   Contents contents_;

@@ -40,10 +40,10 @@ class Save {
     std::optional<SharedFile> file;
     phase("write", [&] {
       write_data(file.emplace(group_, temporary_path_, Direction::write, options_.io,
-                              options_.tuning, ""));
+                              options_.tuning, Likeness{report_.file_bytes}));
     });
     phase("sync", [&] { file->sync_and_close(); });
-    if (report_.io == Io::collective) phase("read_back", [&] { read_back(); });
+    if (file->needs_read_back()) phase("read_back", [&] { read_back(); });
     phase("commit", [&] { on_root(group_, [&] { commit(); }); });
     report_.path = path_;
     report_.differing = {differing_.begin(), differing_.end()};
@@ -69,10 +69,13 @@ class Save {
     update_plan(group_, snapshot_, StateAccess::last_plan(state));
     plan_ = StateAccess::last_plan(state);
     differing_ = differing_entries(group_, snapshot_, *plan_, options_.compare_replicas);
-    if (!differing_.empty() && !std::exchange(plan_->warned_of_differences, true) &&
-        group_.is_root()) {
+    std::vector<std::string> news;
+    for (const std::string& name : differing_) {
+      if (plan_->known_to_differ.insert(name).second) news.push_back(name);
+    }
+    if (!news.empty() && group_.is_root()) {
       log_warning("these replicated entries differ between ranks, so each rank's copy is stored: " +
-                  list_some(std::vector(differing_.begin(), differing_.end())));
+                  list_some(news));
     }
   }
 
@@ -213,14 +216,14 @@ class Save {
     report_.finite = written.finite;
   }
 
-  /// When one of OMPIO's aggregators fails to write, every rank is told that all went well.
   void read_back() {
     std::vector<std::size_t> written;
     for (std::size_t i = 0; i < regions_.all.size(); ++i) {
       regions_.all[i].crc = crcs_[i];
       if (regions_.all[i].route != Route::none) written.push_back(i);
     }
-    SharedFile file(group_, temporary_path_, Direction::read, Io::direct, options_.tuning, "");
+    SharedFile file(group_, temporary_path_, Direction::read, Io::direct, options_.tuning,
+                    Likeness{report_.file_bytes});
     const std::vector<std::size_t> wrong = verify_regions(file, regions_.all, written);
     if (wrong.empty()) return;
     throw IoError(cat("cannot save ", quote(path_),
@@ -248,7 +251,7 @@ class Save {
     seal_file(file, *layout_, sections_);
     file.sync();
     file.close();
-    if (extras_.before_commit) extras_.before_commit();
+    if (extras_.before_commit) extras_.before_commit(report_.finite);
     if (temporary_) temporary_->replace_target();
   }
 

@@ -15,7 +15,7 @@ struct SaveExtras {
   Value config{};
   Value provenance{};
   /// Runs on rank 0 when the new file is whole and durable, just before it gets its name.
-  std::function<void()> before_commit{};
+  std::function<void(bool finite)> before_commit{};
 };
 
 SaveReport save_file(Group& group, const std::filesystem::path& path, const State& state,

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -39,7 +40,7 @@ struct SavePlan {
   /// Only on rank 0.
   std::optional<Layout> layout;
   bool warned_of_preallocation = false;
-  bool warned_of_differences = false;
+  std::set<std::string> known_to_differ;
 };
 
 /// Keeps `plan` if no rank's description has changed, and else makes a new one. Collective.

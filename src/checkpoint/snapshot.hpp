@@ -20,6 +20,7 @@ struct DeclaredValue {
 struct Snapshot {
   std::vector<DeclaredTensor> tensors;
   std::vector<DeclaredValue> values;
+  std::vector<std::shared_ptr<const void>> kept_alive;
 
   /// Local. Throws whatever the tracked objects throw.
   static Snapshot take(std::span<const Tracked> tracked);

@@ -20,7 +20,7 @@ std::chrono::milliseconds to_milliseconds(double seconds) {
 std::filesystem::path run_of(const Checkpoint& checkpoint) {
   const std::filesystem::path directory = directory_of(checkpoint.path);
   for (const std::filesystem::path& run : {directory, directory / ".."}) {
-    if (Catalog::scan(run).settings.run_id == checkpoint.record.run_id) return run;
+    if (RunSettings::read(run).run_id == checkpoint.record.run_id) return run;
   }
   throw UsageError(
       cat(quote(checkpoint.path), " is not in its run's directory; name it as RUN@STEP"));

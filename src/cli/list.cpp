@@ -52,7 +52,12 @@ Catalog open_run(const std::string& run) {
   if (!std::filesystem::is_directory(run, ignored))
     throw IoError(cat(quote(run), " is not a directory"));
   Catalog catalog = Catalog::scan(run);
-  if (catalog.settings.run_id.empty() && catalog.traces_of_checkpoints().empty()) {
+  // Such as abandoned/, whose files no policy may judge by themselves.
+  const bool is_part_of_run =
+      !is_present(catalog.directory / in_run::settings) && !catalog.live.empty() &&
+      RunSettings::read(catalog.directory / "..").run_id == catalog.settings.run_id;
+  if (is_part_of_run ||
+      (catalog.settings.run_id.empty() && catalog.traces_of_checkpoints().empty())) {
     throw IoError(cat(quote(run), " is not the directory of a run"));
   }
   return catalog;

@@ -13,6 +13,7 @@ struct Choice {
   std::optional<std::filesystem::path> path;
   /// Why the resume would stop, though it is not for the world size.
   std::string refusal;
+  std::string note;
 };
 
 std::vector<std::filesystem::path> candidates_for(const Address& address, Choice& choice) {
@@ -21,9 +22,13 @@ std::vector<std::filesystem::path> candidates_for(const Address& address, Choice
   for (const auto& files : {catalog.unreadable, catalog.superseded_files(), catalog.strays}) {
     choice.rejected.insert(choice.rejected.end(), files.begin(), files.end());
   }
+  const bool has_applied =
+      address.start != Start::latest() && catalog.has_started_from(address.start);
+  if (has_applied)
+    choice.note = cat("The run has already started from ", quote(address.start.text()), '.');
   std::vector<std::filesystem::path> paths;
-  for (const Checkpoint* checkpoint :
-       require_candidates(catalog, address.start, catalog.policy().ranking())) {
+  for (const Checkpoint* checkpoint : require_candidates(
+           catalog, has_applied ? Start::latest() : address.start, catalog.policy().ranking())) {
     paths.push_back(checkpoint->path);
   }
   return paths;
@@ -91,6 +96,7 @@ Result why(const std::string& checkpoint, const WhyOptions& options) {
         Value::Map{{"path", file.path.native()}, {"reason", file.reason}});
     result.lines.push_back(cat("Rejects ", file.path.filename().native(), ": ", file.reason));
   }
+  if (!choice.note.empty()) result.lines.push_back(choice.note);
   if (choice.path) judge_world(*choice.path, options, choice, result);
   if (!choice.refusal.empty()) {
     result.json["outcome"] = "refuse";

@@ -56,12 +56,27 @@ class Group {
 /// MPI need not be running.
 std::string mpi_library_version();
 
+struct ErrorAccess {
+  static void mark_as_shared(Error& error) { error.on_every_rank_ = true; }
+};
+
+/// Runs the body of a public collective call.
+template <class Work>
+auto collectively(Work work) {
+  try {
+    return work();
+  } catch (Error& error) {
+    ErrorAccess::mark_as_shared(error);
+    throw;
+  }
+}
+
 /// Runs `work` on a group of its own, which is closed if all ranks come out together.
 template <class Work>
 auto with_group(const Communicator& comm, Work work) {
   const std::unique_ptr<Group> group = Group::open(comm);
   try {
-    auto result = work(*group);
+    auto result = collectively([&] { return work(*group); });
     group->close();
     return result;
   } catch (const Error&) {

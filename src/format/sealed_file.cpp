@@ -90,6 +90,8 @@ void parse_or_damaged(const std::filesystem::path& path, const std::function<voi
     parse();
   } catch (const IoError&) {
     throw;
+  } catch (const NewerContent&) {
+    rethrow_with(cat("cannot read ", quote(path)));
   } catch (const Error& error) {
     throw_damaged(path, error.what());
   }

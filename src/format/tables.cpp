@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/failure.hpp"
 #include "base/text.hpp"
 #include "base/wire.hpp"
 #include "state/box.hpp"
@@ -13,7 +14,7 @@ namespace {
 
 DType parse_dtype(std::string_view name) {
   const auto dtype = dtype_named(name);
-  if (!dtype) throw DamagedError(cat("unknown element type ", quote(name)));
+  if (!dtype) throw NewerContent(cat("unknown element type ", quote(name)));
   return *dtype;
 }
 

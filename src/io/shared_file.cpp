@@ -36,7 +36,7 @@ void log_choice_once(Direction direction, Io io) {
 }  // namespace
 
 SharedFile::SharedFile(Group& group, std::filesystem::path path, Direction direction, Io io,
-                       IoTuning tuning, std::string_view first_bytes)
+                       IoTuning tuning, const Likeness& likeness)
     : group_(group), path_(std::move(path)), io_(io), tuning_(std::move(tuning)) {
   const Site site = survey(group, path_);
   const bool automatic = io == Io::automatic;
@@ -47,7 +47,7 @@ SharedFile::SharedFile(Group& group, std::filesystem::path path, Direction direc
   bool unseen = false;
   on_all(group, [&] {
     if (io_ == Io::gather && !group.is_root()) return;
-    unseen = !retry_for(timeout, [&] { return try_open(direction, first_bytes); });
+    unseen = !retry_for(timeout, [&] { return try_open(direction, likeness); });
     if (!unseen) return;
     if (group.is_root()) throw IoError(cat(quote(path_), " was replaced or removed while in use"));
     if (automatic) return;
@@ -57,12 +57,17 @@ SharedFile::SharedFile(Group& group, std::filesystem::path path, Direction direc
   });
   if (group.any(unseen)) io_ = Io::gather;
   if (automatic && group.is_root()) log_choice_once(direction, io_);
+  incoherent_ = io_ == Io::direct && choose_io(site, direction) != Io::direct;
+  if (incoherent_ && group.is_root()) {
+    log_warning(cat("several hosts may not be able to write to ", quote(directory_of(path_)),
+                    " safely with io=direct, so the file is read back; prefer io=auto"));
+  }
 }
 
-bool SharedFile::try_open(Direction direction, std::string_view first_bytes) {
+bool SharedFile::try_open(Direction direction, const Likeness& likeness) {
   file_ = File::open_if_present(path_, direction == Direction::write ? O_RDWR : O_RDONLY);
-  if (file_ && file_->size() >= first_bytes.size() &&
-      file_->read_at(0, first_bytes.size()) == first_bytes) {
+  if (file_ && file_->size() == likeness.file_bytes &&
+      file_->read_at(0, likeness.first_bytes.size()) == likeness.first_bytes) {
     return true;
   }
   file_.reset();

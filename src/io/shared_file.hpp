@@ -11,32 +11,44 @@
 
 namespace relight::detail {
 
+/// A path such as `last.h5` may name another file on another host, or a moment later, and a host
+/// may see only a part of a new file. So a rank accepts only a file that looks like this.
+struct Likeness {
+  std::uint64_t file_bytes = 0;
+  std::string first_bytes{};
+};
+
 /// A file that rank 0 has, open on the ranks that the mode needs. All of it is collective.
 class SharedFile {
  public:
-  /// A rank accepts only a file that starts with `first_bytes`, since a path such as `last.h5`
-  /// may name another file on another host, or a moment later.
   SharedFile(Group& group, std::filesystem::path path, Direction direction, Io io, IoTuning tuning,
-             std::string_view first_bytes);
+             const Likeness& likeness);
 
   /// Never `automatic`.
   [[nodiscard]] Io io() const { return io_; }
   [[nodiscard]] Group& group() const { return group_; }
 
+  /// Whether writes can go wrong without an error: OMPIO reports success when one of its
+  /// aggregators has failed, and NFS clients that write into one page may undo each other.
+  [[nodiscard]] bool needs_read_back() const { return io_ == Io::collective || incoherent_; }
+
   /// Moves each region by its route.
   void move(Transfer& transfer);
   /// The same without MPI-IO, which does not report every failure.
   void move_plainly(Transfer& transfer);
+  /// From now on, rank 0 alone touches the file.
+  void leave_to_root() { io_ = Io::gather; }
   /// Every writer's bytes are on disk when this returns.
   void sync_and_close();
 
  private:
-  bool try_open(Direction direction, std::string_view first_bytes);
+  bool try_open(Direction direction, const Likeness& likeness);
 
   Group& group_;
   std::filesystem::path path_;
   Io io_;
   IoTuning tuning_;
+  bool incoherent_ = false;
   std::optional<File> file_;
 };
 

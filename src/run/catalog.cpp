@@ -23,9 +23,13 @@ struct Scan {
         read_file(path, is_recovery);
       } catch (const DamagedError& error) {
         unreadable.push_back({path, error.what()});
-      } catch (const IoError& error) {
+      } catch (const Error&) {
         // A running job may have deleted it since the listing.
-        if (is_present(path)) inaccessible.push_back({path, error.what()});
+        if (is_present(path)) {
+          inaccessible.emplace_back(path, Failure::current());
+        } else {
+          saw_change = true;
+        }
       }
     }
   }
@@ -44,8 +48,9 @@ struct Scan {
 
   std::vector<Checkpoint> checkpoints;
   std::vector<Rejected> unreadable;
-  std::vector<Rejected> inaccessible;
+  std::vector<std::pair<std::filesystem::path, Failure>> inaccessible;
   std::vector<Rejected> strays;
+  bool saw_change = false;
 };
 
 /// A directory without checkpoints of its own takes over those that were copied into it.
@@ -70,26 +75,37 @@ void arrange(Catalog& catalog, std::vector<Checkpoint> checkpoints) {
   }
 }
 
+Scan read_files(const Catalog& catalog, const std::filesystem::path& other_recovery_root) {
+  std::set recovery_directories = {catalog.directory / in_run::recovery};
+  RunSettings settings = catalog.settings;
+  for (const std::filesystem::path& root : {catalog.settings.recovery_root, other_recovery_root}) {
+    settings.recovery_root = root;
+    if (!settings.run_id.empty())
+      recovery_directories.insert(settings.recovery_directory(catalog.directory));
+  }
+  for (int attempt = 1;; ++attempt) {
+    Scan found;
+    found.read_directory(catalog.directory, false);
+    for (const auto& directory : recovery_directories) found.read_directory(directory, true);
+    // What replaced a deleted file may have come after the listing.
+    if (!found.saw_change || attempt == 5) return found;
+  }
+}
+
 }  // namespace
 
 Catalog Catalog::scan(const std::filesystem::path& directory) {
-  return scan(directory, RunSettings::read(directory));
+  Catalog catalog = scan(directory, RunSettings::read(directory), {}, true);
+  catalog.require_access();
+  return catalog;
 }
 
-Catalog Catalog::scan(const std::filesystem::path& directory, RunSettings settings) {
-  Catalog catalog{directory, std::move(settings)};
-  Scan found;
-  found.read_directory(directory, false);
-  found.read_directory(directory / in_run::recovery, true);
-  const auto read_own_recovery = [&] {
-    if (catalog.settings.recovery_root.empty() || catalog.settings.run_id.empty()) return;
-    found.read_directory(catalog.settings.recovery_directory(directory), true);
-  };
-  read_own_recovery();
-  if (std::string id = choose_run_id(catalog, found.checkpoints); id != catalog.settings.run_id) {
-    catalog.settings.run_id = std::move(id);
-    read_own_recovery();
-  }
+Catalog Catalog::scan(const std::filesystem::path& directory, const RunSettings& settings,
+                      const std::filesystem::path& other_recovery_root, bool adopt) {
+  Catalog catalog{directory, settings};
+  Scan found = read_files(catalog, other_recovery_root);
+  if (adopt) catalog.settings.run_id = choose_run_id(catalog, found.checkpoints);
+  if (catalog.settings.run_id != settings.run_id) found = read_files(catalog, other_recovery_root);
 
   const std::set<std::string> pins = pinned_ids(directory);
   catalog.strays = std::move(found.strays);
@@ -104,14 +120,22 @@ Catalog Catalog::scan(const std::filesystem::path& directory, RunSettings settin
   }
   arrange(catalog, std::move(own));
 
-  const auto has_own_name = [test = catalog.own_name_test()](const Rejected& file) {
-    return test(file.path.filename());
-  };
-  std::ranges::copy_if(found.unreadable, std::back_inserter(catalog.unreadable), has_own_name);
-  // Going on without it could resume an older checkpoint, and hide the mistake.
-  const auto blocked = std::ranges::find_if(found.inaccessible, has_own_name);
-  if (blocked != found.inaccessible.end()) throw IoError(blocked->reason);
+  const auto is_own_name = catalog.own_name_test();
+  for (Rejected& file : found.unreadable) {
+    if (is_own_name(file.path.filename())) catalog.unreadable.push_back(std::move(file));
+  }
+  for (auto& [path, failure] : found.inaccessible) {
+    if (is_own_name(path.filename())) catalog.inaccessible.push_back(std::move(failure));
+  }
   return catalog;
+}
+
+void Catalog::require_access() const {
+  if (!inaccessible.empty()) inaccessible.front().raise();
+}
+
+bool Catalog::has_started_from(const Start& start) const {
+  return !live.empty() && live.back().record.start == start.text();
 }
 
 void Catalog::add(Checkpoint checkpoint) {
@@ -162,9 +186,14 @@ std::vector<Rejected> Catalog::traces_of_checkpoints() const {
     if (is_own_name(stray.path.filename()))
       traces.push_back({stray.path, cat(quote(stray.path), ": ", stray.reason)});
   }
-  if (const std::filesystem::path last = directory / in_run::last;
-      traces.empty() && is_present(last)) {
-    traces.push_back({last, cat(quote(last), " has no step file beside it; resume from its path")});
+  if (!traces.empty()) return traces;
+  std::vector<std::filesystem::path> others = {directory / in_run::last, directory / in_run::best};
+  for (const char* side : {in_run::damaged, in_run::abandoned}) {
+    std::ranges::copy(list_directory(directory / side), std::back_inserter(others));
+  }
+  for (const std::filesystem::path& path : others) {
+    if (path.extension() != ".h5" || !is_present(path)) continue;
+    traces.push_back({path, cat(quote(path), " is resumed only if its path is given")});
   }
   return traces;
 }

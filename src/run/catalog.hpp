@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/failure.hpp"
 #include "run/control_files.hpp"
 
 namespace relight::detail {
@@ -29,17 +30,26 @@ struct Catalog {
   std::vector<Rejected> unreadable{};
   /// Checkpoints that are not this run's, or not under their own name. They are left alone.
   std::vector<Rejected> strays{};
+  /// Named like checkpoints, but not to be examined: an I/O error, or a newer format.
+  std::vector<Failure> inaccessible{};
 
-  /// Throws if a file that may be the latest cannot be examined, or has a newer format.
+  /// For a reader. Throws as `require_access` does.
   static Catalog scan(const std::filesystem::path& directory);
-  /// With a job's own settings. The checkpoints decide the run's id, if there are any.
-  static Catalog scan(const std::filesystem::path& directory, RunSettings settings);
+  /// For a job, which may have been given another recovery root than that of `settings`. If it
+  /// may `adopt`, the checkpoints decide the run's id.
+  static Catalog scan(const std::filesystem::path& directory, const RunSettings& settings,
+                      const std::filesystem::path& other_recovery_root, bool adopt);
+
+  /// Throws if a file is inaccessible. An older one in its place would hide the mistake.
+  void require_access() const;
 
   /// It replaces any under the same path.
   void add(Checkpoint checkpoint);
 
   /// The newest checkpoint's.
   [[nodiscard]] Policy policy() const;
+  /// Whether the job that saved last was given this starting point, which then no longer applies.
+  [[nodiscard]] bool has_started_from(const Start& start) const;
   /// What `start`, which is no file, may resume, in the order to try.
   [[nodiscard]] std::vector<const Checkpoint*> candidates(const Start& start,
                                                           const Ranking& ranking) const;

@@ -1,8 +1,11 @@
 #include "run/control_files.hpp"
 
+#include <unistd.h>
+
 #include "base/directory.hpp"
+#include "base/hash.hpp"
 #include "base/log.hpp"
-#include "base/text.hpp"
+#include "run/name_template.hpp"
 #include "state/json.hpp"
 
 namespace relight::detail {
@@ -17,22 +20,30 @@ std::filesystem::path pin_of(const std::filesystem::path& directory, const Check
   return directory / in_run::pins / checkpoint.record.id;
 }
 
-}  // namespace
+struct Stored {
+  RunSettings settings{};
+  /// Where the run was when it wrote them.
+  std::filesystem::path home{};
+};
 
-RunSettings RunSettings::read(const std::filesystem::path& directory) {
+Stored read_stored(const std::filesystem::path& directory) {
   const std::filesystem::path path = directory / in_run::settings;
   const std::optional<std::string> text = read_if_present(path);
   if (!text) return {};
   std::int64_t version = 0;
-  RunSettings settings;
+  Stored stored;
   try {
     parse_or_damaged(path, [&] {
       const Value fields = from_json(*text);
+      const std::string& run_id = fields.at("run_id").string();
       version = fields.at("version").integer();
       if (version > control_version) return;
-      settings = {fields.at("run_id").string(), fields.at("file_name").string(),
-                  fields.at("recovery_root").string()};
-      if (!from_hex(settings.run_id)) throw_not_a("a run's id", fields);
+      stored = {{run_id, fields.at("file_name").string(), fields.at("recovery_root").string(),
+                 fields.at("recovery_name").string()},
+                fields.at("home").string()};
+      if (!from_hex(run_id) || !from_hex(stored.settings.recovery_name))
+        throw_not_a("a run's id", fields);
+      static_cast<void>(NameTemplate(stored.settings.file_name));
     });
   } catch (const DamagedError& error) {
     log_warning(cat(error.what(), "; ignoring it"));
@@ -41,17 +52,36 @@ RunSettings RunSettings::read(const std::filesystem::path& directory) {
   if (version > control_version) {
     throw IncompatibleError(cat(quote(path), " has version ", version, "; use a newer release"));
   }
-  return settings;
+  return stored;
+}
+
+}  // namespace
+
+RunSettings RunSettings::read(const std::filesystem::path& directory) {
+  Stored stored = read_stored(directory);
+  std::error_code ignored;
+  if (!stored.settings.run_id.empty() && std::filesystem::is_directory(stored.home, ignored) &&
+      !std::filesystem::equivalent(stored.home, directory, ignored) &&
+      ::access((stored.home / in_run::settings).c_str(), R_OK) == 0 &&
+      read_stored(stored.home).settings.run_id == stored.settings.run_id) {
+    stored.settings.recovery_name =
+        to_token(mix(0, std::filesystem::canonical(directory).native()));
+  }
+  return stored.settings;
 }
 
 void RunSettings::write(const std::filesystem::path& directory) const {
-  write_control(
-      directory / in_run::settings,
-      {{"run_id", run_id}, {"file_name", file_name}, {"recovery_root", recovery_root.native()}});
+  write_control(directory / in_run::settings,
+                {{"run_id", run_id},
+                 {"file_name", file_name},
+                 {"recovery_root", recovery_root.native()},
+                 {"recovery_name", recovery_name},
+                 {"home", std::filesystem::canonical(directory).native()}});
 }
 
 std::filesystem::path RunSettings::recovery_directory(const std::filesystem::path& run) const {
-  return recovery_root.empty() ? run / in_run::recovery : recovery_root / run_id;
+  if (recovery_root.empty()) return run / in_run::recovery;
+  return recovery_root / (recovery_name.empty() ? run_id : recovery_name);
 }
 
 std::set<std::string> pinned_ids(const std::filesystem::path& directory) {

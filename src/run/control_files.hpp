@@ -31,8 +31,11 @@ struct RunSettings {
   std::string file_name{};
   /// Absolute. Empty for `recovery/`.
   std::filesystem::path recovery_root{};
+  /// The run's own directory below that root, if it is not named by the run's id.
+  std::string recovery_name{};
 
   /// Empty if there is no such file, or it is damaged: the checkpoints say nearly all of it again.
+  /// A copy of a run gets another `recovery_name`, so that the two never share checkpoints.
   static RunSettings read(const std::filesystem::path& directory);
   void write(const std::filesystem::path& directory) const;
 

@@ -4,7 +4,7 @@
 #include <ranges>
 
 #include "base/directory.hpp"
-#include "base/text.hpp"
+#include "base/hash.hpp"
 #include "run/events.hpp"
 #include "run/links.hpp"
 #include "run/retention.hpp"
@@ -44,6 +44,25 @@ void note_set_aside(const Catalog& catalog, const std::filesystem::path& path,
                 {"reason", reason}});
 }
 
+/// After the step files were deleted by hand, a link may be all that is left of a checkpoint.
+void rescue_links(const Catalog& catalog) {
+  for (const char* name : {in_run::last, in_run::best}) {
+    const std::filesystem::path link = catalog.directory / name;
+    std::error_code absent;
+    if (std::filesystem::is_symlink(link, absent) ||
+        std::filesystem::hard_link_count(link, absent) != 1)
+      continue;
+    const std::optional<Checkpoint> linked = read_link(link);
+    const auto is_linked = [&](const Checkpoint& checkpoint) {
+      return linked && checkpoint.record.id == linked->record.id;
+    };
+    if (std::ranges::none_of(catalog.live, is_linked) &&
+        std::ranges::none_of(catalog.superseded, is_linked)) {
+      set_aside_before_commit(catalog, link, in_run::abandoned, "it is the only copy");
+    }
+  }
+}
+
 }  // namespace
 
 void set_aside(const Catalog& catalog, const std::filesystem::path& path, const char* side,
@@ -64,6 +83,7 @@ void set_aside_before_commit(const Catalog& catalog, const std::filesystem::path
 }
 
 void tidy(Catalog& catalog, const Ranking& ranking) {
+  rescue_links(catalog);
   update_links(catalog, ranking);
   for (const Checkpoint& checkpoint : std::exchange(catalog.superseded, {})) {
     set_aside(catalog, checkpoint.path, in_run::abandoned, superseded_reason);
@@ -98,6 +118,12 @@ Paths roll_back(Catalog& catalog, const Checkpoint& target) {
       std::tuple(target.order(), target.step(), target.record.policy.ranking());
   // Superseded ones first: without the generation that superseded them, they would be live again.
   tidy(catalog, catalog.policy().ranking());
+  // Recovery checkpoints on a disk that this host does not see must not undo the rollback.
+  if (!catalog.settings.recovery_root.empty() &&
+      !is_present(catalog.settings.recovery_directory(catalog.directory))) {
+    catalog.settings.recovery_name = unique_token();
+    catalog.settings.write(catalog.directory);
+  }
   std::vector<Checkpoint> later;
   while (catalog.live.back().order() > last_kept) {
     later.push_back(std::move(catalog.live.back()));

@@ -22,6 +22,19 @@ const std::filesystem::path& created(const std::filesystem::path& directory) {
   return directory;
 }
 
+/// A directory that no Run has used may hold files of the user's under the names that we write.
+void keep_others_files(const std::filesystem::path& directory,
+                       const std::filesystem::path& config_file) {
+  for (const char* name : {in_run::settings, in_run::config}) {
+    const std::filesystem::path path = directory / name;
+    std::error_code ignored;
+    if (!is_present(path) || std::filesystem::equivalent(path, config_file, ignored)) continue;
+    const std::filesystem::path copy = directory / cat(name, ".before-", unique_token());
+    replace_file(copy, read_if_present(path).value_or(""));
+    log_warning(cat(quote(path), " may be replaced; a copy is ", quote(copy)));
+  }
+}
+
 bool ranks_alike(const Keep& a, const Keep& b) {
   return a.metric == b.metric && a.higher_is_better == b.higher_is_better;
 }
@@ -49,24 +62,29 @@ Keeper::Keeper(const std::filesystem::path& directory, const RunOptions& options
 
   // The last job's settings hold until this one has saved, since they lead to its checkpoints.
   const RunSettings found = RunSettings::read(directory);
-  catalog_ = Catalog::scan(directory, found.run_id.empty() ? settings_ : found);
-  next_.run_id = settings_.run_id = catalog_.settings.run_id;
-  if (catalog_.settings != found) catalog_.settings.write(directory);
+  if (found.run_id.empty()) keep_others_files(directory, options.config.file);
+  settings_.recovery_name = found.recovery_name;
+  catalog_ = {directory, found.run_id.empty() ? settings_ : found};
+  rescan();
+  catalog_.settings.write(directory);
   delete_files(catalog_, stale_temporaries(catalog_, lock_.exclusive()), "left by a dead job");
 }
 
 void Keeper::rescan() {
-  catalog_ = Catalog::scan(catalog_.directory, catalog_.settings);
+  // Once the job is under way, a checkpoint that turns up is not its own.
+  catalog_ = Catalog::scan(catalog_.directory, catalog_.settings, settings_.recovery_root,
+                           /*adopt=*/!has_started_);
   next_.run_id = settings_.run_id = catalog_.settings.run_id;
 }
 
 std::vector<std::string> Keeper::plan_resume(const Start& start) {
   standing_ = Standing::failed;
   rescan();
-  next_.start = start.text();
-  // A job that goes back again while it runs means it. A requeued one does not.
-  const bool has_applied = !has_resumed_before_ && !catalog_.live.empty() &&
-                           catalog_.live.back().record.start == start.text();
+  catalog_.require_access();
+  // The mark is that of the job's command, for which a later call must not stand in. And a job
+  // that goes back again while it runs means it; a requeued one does not.
+  if (!has_started_) next_.start = start.text();
+  const bool has_applied = !has_started_ && catalog_.has_started_from(start);
   if (has_applied && start != Start::latest()) {
     log_info(cat("this run has already started from ", quote(start.text()),
                  ", so it goes on from its latest checkpoint"));
@@ -101,9 +119,7 @@ void Keeper::choose_lineage(const std::optional<RunRecord>& from, std::int64_t s
 
 void Keeper::resumed(const std::filesystem::path& path, const Summary& summary,
                      const std::vector<Rejected>& damaged) {
-  std::optional<RunRecord> from;
-  if (!summary.run.is_null())
-    parse_or_damaged(path, [&] { from = RunRecord::from_value(summary.run); });
+  std::optional<RunRecord> from = RunRecord::of(path, summary);
   next_.ordinal = from ? from->ordinal : 0;
   if (from && from->run_id != next_.run_id) from.reset();
   choose_lineage(from, summary.step);
@@ -131,12 +147,19 @@ void Keeper::resumed(const std::filesystem::path& path, const Summary& summary,
     for (const Rejected& file : files) set_aside(catalog_, file.path, in_run::damaged, file.reason);
   }
   standing_ = Standing::ready;
-  has_resumed_before_ = true;
+  has_started_ = true;
 }
 
 void Keeper::started_fresh() {
   choose_lineage(std::nullopt, 0);
   standing_ = Standing::ready;
+  has_started_ = true;
+}
+
+bool Keeper::would_abandon() const {
+  return std::ranges::any_of(catalog_.live, [&](const Checkpoint& checkpoint) {
+    return !checkpoint.belongs_to(next_.lineage);
+  });
 }
 
 void Keeper::note_fallback(const std::vector<std::string>& skipped,
@@ -171,6 +194,7 @@ void Keeper::require_standing() {
     throw UsageError(
         cat("will not save in ", quote(catalog_.directory), ", because resume() failed"));
   }
+  catalog_.require_access();
   if (!catalog_.live.empty() || !catalog_.traces_of_checkpoints().empty()) {
     throw UsageError(cat("will not save among the checkpoints in ", quote(catalog_.directory),
                          " without resume(); to start afresh, use another directory"));
@@ -224,6 +248,8 @@ Keeper::Pending Keeper::prepare(std::int64_t step, std::int64_t epoch, SaveKind 
                                 const Metrics& metrics) {
   rescan();
   require_standing();
+  // No reason not to save: without them, retention only keeps more.
+  for (const Failure& failure : catalog_.inaccessible) log_warning(failure.message);
   std::vector<Checkpoint> history = own_history();
   // A save that was reported as failed may have been committed all the same.
   if (!history.empty()) next_.ordinal = std::max(next_.ordinal, history.back().record.ordinal);
@@ -255,10 +281,11 @@ Keeper::Pending Keeper::prepare(std::int64_t step, std::int64_t epoch, SaveKind 
   record.name = checkpoint.path.filename();
   checkpoint.summary.run = record.to_value();
   make_directories(directory_of(checkpoint.path));
+  const bool replaces_finite = earlier != nullptr && earlier->summary.finite;
 
   std::erase_if(history, [&](const Checkpoint& other) { return other.path == checkpoint.path; });
   history.push_back(checkpoint);
-  Pending pending{std::move(checkpoint)};
+  Pending pending{.checkpoint = std::move(checkpoint), .replaces_finite = replaces_finite};
   if (const auto best = ranked(history, next_.policy.ranking()); !best.empty()) {
     pending.best = {best[0]->step(), best[0]->record.metrics.at(options_.keep.metric),
                     best[0]->path};
@@ -267,7 +294,12 @@ Keeper::Pending Keeper::prepare(std::int64_t step, std::int64_t epoch, SaveKind 
 }
 
 SaveExtras Keeper::extras(const Pending& pending) const {
-  const auto make_way = [this, path = pending.checkpoint.path] {
+  const auto make_way = [this, path = pending.checkpoint.path,
+                         replaces_finite = pending.replaces_finite](bool finite) {
+    if (replaces_finite && !finite) {
+      throw UsageError(
+          cat("will not replace ", quote(path), " with a state that has turned NaN or infinite"));
+    }
     if (const char* side = side_for(path))
       set_aside_before_commit(catalog_, path, side, "a new checkpoint needs its name");
   };
@@ -284,6 +316,10 @@ void Keeper::committed(const Pending& pending, const SaveReport& report) {
   if (catalog_.settings != settings_) settings_.write(catalog_.directory);
   catalog_.settings = settings_;
 
+  if (catalog_.live.back().path != checkpoint.path) {
+    throw IoError(cat(quote(catalog_.live.back().path),
+                      " has turned up and is later, so nothing is moved or deleted; move it away"));
+  }
   const Stopwatch housekeeping;
   tidy(catalog_, next_.policy.ranking());
   append("save", {{"step", checkpoint.step()},

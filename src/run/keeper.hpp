@@ -24,6 +24,8 @@ class Keeper {
   void resumed(const std::filesystem::path& path, const Summary& summary,
                const std::vector<Rejected>& damaged);
   void started_fresh();
+  /// Whether the next save would move later checkpoints to abandoned/.
+  [[nodiscard]] bool would_abandon() const;
   void note_fallback(const std::vector<std::string>& skipped,
                      const std::filesystem::path& path) const;
   /// Adds a start to the events, and puts the config into the directory.
@@ -35,6 +37,7 @@ class Keeper {
     Checkpoint checkpoint{};
     /// The best so far, if this save succeeds.
     std::optional<RankedCheckpoint> best{};
+    bool replaces_finite = false;
   };
 
   Pending prepare(std::int64_t step, std::int64_t epoch, SaveKind kind, const Metrics& metrics);
@@ -65,7 +68,7 @@ class Keeper {
   RunSettings settings_;
   Value::Map launch_;
   Standing standing_ = Standing::unresumed;
-  bool has_resumed_before_ = false;
+  bool has_started_ = false;
 
   /// What carries over from save to save.
   RunRecord next_;

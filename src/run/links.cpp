@@ -21,15 +21,6 @@ void copy_durably(const std::filesystem::path& from, const std::filesystem::path
   copy.close();
 }
 
-/// Nothing if it is absent, dangling or damaged.
-std::optional<Checkpoint> read_link(const std::filesystem::path& link) {
-  try {
-    return Checkpoint::read(link);
-  } catch (const Error&) {
-    return std::nullopt;
-  }
-}
-
 void point(const Catalog& catalog, const char* name, const Checkpoint* target) {
   const std::filesystem::path link = catalog.directory / name;
   const std::optional<Checkpoint> current = read_link(link);
@@ -47,6 +38,14 @@ void point(const Catalog& catalog, const char* name, const Checkpoint* target) {
 }
 
 }  // namespace
+
+std::optional<Checkpoint> read_link(const std::filesystem::path& link) {
+  try {
+    return Checkpoint::read(link);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
 
 void update_links(const Catalog& catalog, const Ranking& ranking) {
   const auto newest_first = std::views::reverse(catalog.live);

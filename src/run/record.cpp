@@ -1,5 +1,7 @@
 #include "run/record.hpp"
 
+#include <fcntl.h>
+
 #include <algorithm>
 #include <array>
 
@@ -7,6 +9,9 @@
 
 namespace relight::detail {
 namespace {
+
+/// Goes up with anything that an older release would misjudge, such as a new rule for keeping.
+constexpr std::int64_t record_version = 1;
 
 constexpr std::array<std::string_view, 5> kind_names = {"scheduled", "requested", "stopped",
                                                         "final", "recovery"};
@@ -54,39 +59,7 @@ const std::string& checked_id(const Value& id) {
   return id.string();
 }
 
-}  // namespace
-
-bool Lineage::includes(std::int64_t of_generation, std::int64_t step) const {
-  return of_generation == generation ||
-         std::ranges::any_of(ancestors, [&](const Ancestor& ancestor) {
-           return ancestor.generation == of_generation && step <= ancestor.last_step;
-         });
-}
-
-std::string_view name_of(SaveKind kind) { return kind_names.at(static_cast<std::size_t>(kind)); }
-
-Value RunRecord::to_value() const {
-  Value::List ancestors;
-  for (const Lineage::Ancestor& ancestor : lineage.ancestors) {
-    ancestors.emplace_back(
-        Value::Map{{"generation", ancestor.generation}, {"last_step", ancestor.last_step}});
-  }
-  return Value::Map{{"run_id", run_id},
-                    {"id", id},
-                    {"name", name},
-                    {"generation", lineage.generation},
-                    {"ancestors", std::move(ancestors)},
-                    {"sequence", sequence},
-                    {"ordinal", ordinal},
-                    {"epoch", epoch},
-                    {"kind", name_of(kind)},
-                    {"permanent", permanent},
-                    {"metrics", Value::of(metrics)},
-                    {"policy", encode(policy)},
-                    {"start", start}};
-}
-
-RunRecord RunRecord::from_value(const Value& value) {
+RunRecord decode_record(const Value& value) {
   RunRecord record{.run_id = checked_id(value.at("run_id")),
                    .id = checked_id(value.at("id")),
                    .name = value.at("name").string(),
@@ -106,13 +79,68 @@ RunRecord RunRecord::from_value(const Value& value) {
   return record;
 }
 
+/// Where a checkpoint has its seal, other HDF5 files have this.
+bool is_plain_hdf5(const std::filesystem::path& path) {
+  constexpr std::string_view signature = "\x89HDF\r\n\x1a\n";
+  const File file(path, O_RDONLY | O_NONBLOCK);
+  return file.size() >= signature.size() && file.read_at(0, signature.size()) == signature;
+}
+
+}  // namespace
+
+bool Lineage::includes(std::int64_t of_generation, std::int64_t step) const {
+  return of_generation == generation ||
+         std::ranges::any_of(ancestors, [&](const Ancestor& ancestor) {
+           return ancestor.generation == of_generation && step <= ancestor.last_step;
+         });
+}
+
+std::string_view name_of(SaveKind kind) { return kind_names.at(static_cast<std::size_t>(kind)); }
+
+Value RunRecord::to_value() const {
+  Value::List ancestors;
+  for (const Lineage::Ancestor& ancestor : lineage.ancestors) {
+    ancestors.emplace_back(
+        Value::Map{{"generation", ancestor.generation}, {"last_step", ancestor.last_step}});
+  }
+  return Value::Map{{"version", record_version},
+                    {"run_id", run_id},
+                    {"id", id},
+                    {"name", name},
+                    {"generation", lineage.generation},
+                    {"ancestors", std::move(ancestors)},
+                    {"sequence", sequence},
+                    {"ordinal", ordinal},
+                    {"epoch", epoch},
+                    {"kind", name_of(kind)},
+                    {"permanent", permanent},
+                    {"metrics", Value::of(metrics)},
+                    {"policy", encode(policy)},
+                    {"start", start}};
+}
+
+std::optional<RunRecord> RunRecord::of(const std::filesystem::path& path, const Summary& summary) {
+  if (summary.run.is_null()) return std::nullopt;
+  std::optional<RunRecord> record;
+  parse_or_damaged(path, [&] {
+    if (summary.run.at("version").integer() <= record_version) record = decode_record(summary.run);
+  });
+  if (!record)
+    throw IncompatibleError(cat(quote(path), " is from a newer Run; use a newer release"));
+  return record;
+}
+
 std::optional<Checkpoint> Checkpoint::read(const std::filesystem::path& path) {
-  const SealedFile file(path);
-  Checkpoint checkpoint{path, file.seal().file_bytes, file.read_summary()};
-  if (checkpoint.summary.run.is_null()) return std::nullopt;
-  parse_or_damaged(path,
-                   [&] { checkpoint.record = RunRecord::from_value(checkpoint.summary.run); });
-  return checkpoint;
+  try {
+    const SealedFile file(path);
+    Summary summary = file.read_summary();
+    std::optional<RunRecord> record = RunRecord::of(path, summary);
+    if (!record) return std::nullopt;
+    return Checkpoint{path, file.seal().file_bytes, std::move(summary), *std::move(record)};
+  } catch (const DamagedError&) {
+    if (is_plain_hdf5(path)) return std::nullopt;
+    throw;
+  }
 }
 
 }  // namespace relight::detail

@@ -67,7 +67,8 @@ struct RunRecord {
   std::string start{};
 
   [[nodiscard]] Value to_value() const;
-  static RunRecord from_value(const Value& value);
+  /// Nothing if no Run wrote the file at `path`. Throws DamagedError or IncompatibleError.
+  static std::optional<RunRecord> of(const std::filesystem::path& path, const Summary& summary);
 };
 
 /// A checkpoint of a run, as its summary describes it.

@@ -43,13 +43,13 @@ class Resume {
                       .tuning = run_options.tuning},
         overwritten_(overwritten) {}
 
-  ResumeReport run() {
+  ResumeReport run(bool has_trained) {
     const Texts candidates = texts_from_root(group_, [&]() -> Texts {
       if (keeper_ != nullptr) return keeper_->plan_resume(options_.from);
       return is_file(options_.from) ? Texts{options_.from.text()} : Texts();
     });
     if (candidates.empty()) {
-      start_fresh();
+      start_fresh(has_trained);
     } else {
       load_first_whole(candidates);
     }
@@ -58,7 +58,15 @@ class Resume {
   }
 
  private:
-  void start_fresh() {
+  void start_fresh(bool has_trained) {
+    if (has_trained) throw UsageError("there is no checkpoint to go back to");
+    if (group_.any(!overwritten_.empty()) && options_.initial_weights.empty()) {
+      throw UsageError("cannot start afresh: a failed load has overwritten tensors");
+    }
+    if (options_.from != Start::latest() && keeper_ != nullptr) {
+      log_warning(cat("there is no checkpoint for ", quote(options_.from.text()),
+                      ", so the run starts afresh"));
+    }
     if (group_.any(!options_.initial_weights.empty())) {
       const std::string path = from_root(group_, [&] {
         if (options_.weights.empty())
@@ -157,10 +165,11 @@ class Resume {
 
 ResumeReport resume_run(Group& group, Keeper* keeper, const State& state,
                         const RunOptions& run_options, const ResumeOptions& options,
-                        std::set<std::string>& overwritten) {
+                        bool has_trained, std::set<std::string>& overwritten) {
   require_same(group, options.from.text(), "starting point");
   try {
-    ResumeReport report = Resume(group, keeper, state, run_options, options, overwritten).run();
+    ResumeReport report =
+        Resume(group, keeper, state, run_options, options, overwritten).run(has_trained);
     overwritten.clear();
     return report;
   } catch (const Error& error) {

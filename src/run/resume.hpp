@@ -8,6 +8,6 @@ namespace relight::detail {
 /// but 0, and there too if checkpointing is off. `overwritten` is as for `load_file`. Collective.
 ResumeReport resume_run(Group& group, Keeper* keeper, const State& state,
                         const RunOptions& run_options, const ResumeOptions& options,
-                        std::set<std::string>& overwritten);
+                        bool has_trained, std::set<std::string>& overwritten);
 
 }  // namespace relight::detail

@@ -25,7 +25,7 @@ class Run::Impl {
          }});
     train_state.world_size = comm.size();
     try {
-      open(directory);
+      detail::collectively([&] { open(directory); });
     } catch (const Error&) {
       group_->close();
       throw;
@@ -35,7 +35,9 @@ class Run::Impl {
   ResumeReport resume(const ResumeOptions& options) {
     const detail::LogPrefix prefix = log_prefix();
     ResumeReport report =
-        resume_run(group(), keeper_.get(), state, options_, options, overwritten_);
+        resume_run(group(), keeper_.get(), state, options_, options, step > 0, overwritten_);
+    reported.clear();
+    has_stepped_ = false;
     train_state.global_step = step = report.step;
     start_step();
     is_saved_ = report.resumed && is_own_regular_file(report);
@@ -47,6 +49,7 @@ class Run::Impl {
   StepResult end_step() {
     const std::optional<SaveKind> due = schedule_.due(group(), step + 1);
     ++step;
+    has_stepped_ = true;
     start_step();
     take_reported();
     update_train_state();
@@ -95,7 +98,8 @@ class Run::Impl {
 
   int finish() {
     take_reported();
-    if (group().any(!is_saved_ || (has_unsaved_metric_ && group_->is_root()))) {
+    detail::Group& ranks = group();
+    if (ranks.any(ranks.is_root() && wants_last_save())) {
       save(stopping_ ? SaveKind::stopped : SaveKind::final);
     }
     keeper_.reset();
@@ -144,6 +148,17 @@ class Run::Impl {
     return !group_->is_root() ||
            (report.load && std::filesystem::equivalent(detail::directory_of(report.load->path),
                                                        directory_, ignored));
+  }
+
+  /// Only on rank 0.
+  [[nodiscard]] bool wants_last_save() const {
+    if (has_stepped_ || !keeper_ || !keeper_->would_abandon())
+      return !is_saved_ || has_unsaved_metric_;
+    // A job that went back only to evaluate.
+    if (has_unsaved_metric_) {
+      detail::log_warning("the metrics are not saved, since that would abandon later checkpoints");
+    }
+    return false;
   }
 
   void start_step() {
@@ -202,6 +217,8 @@ class Run::Impl {
   bool has_unsaved_metric_ = false;
   bool scheduled_save_is_owed_ = false;
   bool stopping_ = false;
+  /// Since the last resume.
+  bool has_stepped_ = false;
 };
 
 Run::Run(const Communicator& comm, const std::filesystem::path& directory, RunOptions options)
@@ -209,11 +226,19 @@ Run::Run(const Communicator& comm, const std::filesystem::path& directory, RunOp
 
 Run::~Run() = default;
 
-ResumeReport Run::resume(const ResumeOptions& options) { return impl_->resume(options); }
+ResumeReport Run::resume(const ResumeOptions& options) {
+  return detail::collectively([&] { return impl_->resume(options); });
+}
 void Run::report(const std::string& metric, double value) { impl_->reported[metric] = value; }
-StepResult Run::end_step() { return impl_->end_step(); }
-std::optional<Saved> Run::save() { return impl_->save(SaveKind::requested); }
-int Run::finish() { return impl_->finish(); }
+StepResult Run::end_step() {
+  return detail::collectively([&] { return impl_->end_step(); });
+}
+std::optional<Saved> Run::save() {
+  return detail::collectively([&] { return impl_->save(SaveKind::requested); });
+}
+int Run::finish() {
+  return detail::collectively([&] { return impl_->finish(); });
+}
 
 std::int64_t Run::step() const { return impl_->step; }
 State& Run::state() { return impl_->state; }

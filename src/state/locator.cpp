@@ -72,6 +72,13 @@ std::optional<Locator::Found> Locator::find(const TensorView& view) {
   }
   auto candidate = std::ranges::partition_point(
       known_, [&](const Known& known) { return address_of(known.tensor) > address_of(view); });
+  for (auto alias = candidate;
+       view.owner && alias != known_.end() && alias->tensor.data == view.data; ++alias) {
+    if (alias->tensor.owner != view.owner) continue;
+    if (auto placement = placement_within(alias->tensor, alias->placement, view)) {
+      return Found{alias->label, *std::move(placement)};
+    }
+  }
   for (; candidate != known_.end(); ++candidate) {
     if (auto placement = placement_within(candidate->tensor, candidate->placement, view)) {
       return Found{candidate->label, *std::move(placement)};

@@ -19,7 +19,8 @@ class Locator {
 
   /// Views must have explicit strides.
   void add(std::string label, const TensorView& tensor, const Placement& placement);
-  /// Among aliases, the least label wins, so that the order of declaration does not matter.
+  /// Among aliases, those with the view's owner win, and then the least label, so that the order
+  /// of declaration does not matter.
   std::optional<Found> find(const TensorView& view);
 
  private:

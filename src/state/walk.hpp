@@ -32,6 +32,9 @@ class Sink {
   virtual std::vector<std::string> stored_names(const std::string& /*prefix*/) { return {}; }
   virtual void on_loaded(std::function<void()>&& /*apply*/) {}
   virtual void note_inexact(const std::string& /*reason*/) {}
+
+  /// Objects that were declared through a pointer, which may have been a temporary.
+  std::vector<std::shared_ptr<const void>> kept_alive;
 };
 
 /// One pass over tracked objects, in which each declares its entries to a sink.

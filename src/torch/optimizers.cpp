@@ -180,8 +180,9 @@ class Declaration {
 };
 
 template <class Optimizer, class Options, class ParamState>
-bool declare_as(const char* algorithm, optim::Optimizer& optimizer, const Entry& entry) {
-  if (dynamic_cast<Optimizer*>(&optimizer) == nullptr) return false;
+bool declare_as(const char* algorithm, optim::Optimizer& optimizer,
+                const std::type_info& tracked_as, const Entry& entry) {
+  if (typeid(optimizer) != typeid(Optimizer) && tracked_as != typeid(Optimizer)) return false;
   const Declaration<Options, ParamState> declaration(algorithm, optimizer);
   entry.declare_last([declaration, entry] { declaration.declare(entry); });
   return true;
@@ -189,14 +190,17 @@ bool declare_as(const char* algorithm, optim::Optimizer& optimizer, const Entry&
 
 }  // namespace
 
-void declare_optimizer(optim::Optimizer& optimizer, const Entry& entry) {
+void declare_optimizer(optim::Optimizer& optimizer, const std::type_info& tracked_as,
+                       const Entry& entry) {
   using namespace optim;
-  if (!declare_as<SGD, SGDOptions, SGDParamState>("SGD", optimizer, entry) &&
-      !declare_as<Adam, AdamOptions, AdamParamState>("Adam", optimizer, entry) &&
-      !declare_as<AdamW, AdamWOptions, AdamWParamState>("AdamW", optimizer, entry) &&
-      !declare_as<RMSprop, RMSpropOptions, RMSpropParamState>("RMSprop", optimizer, entry) &&
-      !declare_as<Adagrad, AdagradOptions, AdagradParamState>("Adagrad", optimizer, entry) &&
-      !declare_as<LBFGS, LBFGSOptions, LBFGSParamState>("LBFGS", optimizer, entry)) {
+  if (!declare_as<SGD, SGDOptions, SGDParamState>("SGD", optimizer, tracked_as, entry) &&
+      !declare_as<Adam, AdamOptions, AdamParamState>("Adam", optimizer, tracked_as, entry) &&
+      !declare_as<AdamW, AdamWOptions, AdamWParamState>("AdamW", optimizer, tracked_as, entry) &&
+      !declare_as<RMSprop, RMSpropOptions, RMSpropParamState>("RMSprop", optimizer, tracked_as,
+                                                              entry) &&
+      !declare_as<Adagrad, AdagradOptions, AdagradParamState>("Adagrad", optimizer, tracked_as,
+                                                              entry) &&
+      !declare_as<LBFGS, LBFGSOptions, LBFGSParamState>("LBFGS", optimizer, tracked_as, entry)) {
     throw UsageError("this optimizer is none of LibTorch's own; make it a relight::Stateful");
   }
 }

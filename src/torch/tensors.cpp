@@ -81,8 +81,10 @@ TensorView view(const at::Tensor& tensor) {
     throw UsageError("the tensor is a conjugated or negated view; resolve it first");
   }
   const DType dtype = dtype_of(tensor);
+  // The owner points at the tensor itself, which tells apart parameters that share their memory.
+  const auto held = std::make_shared<std::pair<at::Tensor, at::Storage>>(tensor, tensor.storage());
   return {tensor.data_ptr(), dtype, tensor.sizes().vec(), tensor.strides().vec(),
-          std::make_shared<at::Storage>(tensor.storage())};
+          std::shared_ptr<void>(held, tensor.unsafeGetTensorImpl())};
 }
 
 void Adapter<at::Tensor>::declare(const at::Tensor& tensor, const Entry& entry) {
@@ -104,6 +106,10 @@ void Adapter<at::Tensor>::declare(at::Tensor& variable, const Entry& entry) {
   if (variable.defined()) {
     declare(std::as_const(variable), entry);
   } else if (const auto stored = entry.stored()) {
+    if (!entry.placement().value_or(Placement()).offset.empty()) {
+      throw UsageError(
+          "an undefined tensor does not say how large its shard is; allocate it first");
+    }
     const at::Tensor allocated = detail::zeros_like_stored(*stored);
     declare(allocated, entry);
     entry.on_loaded([&variable, allocated] { variable = allocated; });

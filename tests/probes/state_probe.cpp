@@ -132,6 +132,7 @@ Value make_run(const Communicator& world, const Value& given) {
   RunOptions options{.save_every = {.steps = 1},
                      .keep = {.last = given.at("last").as<int>(), .metric = "loss"}};
   options.config.values = given.at("config");
+  if (given.at("recovery").boolean()) std::swap(options.save_every, options.recovery.every);
   std::vector<float> weights(given.at("weights").as<std::size_t>());
   std::vector<float> own(3, static_cast<float>(world.rank()));
   Run run(world, given.at("directory").string(), options);

@@ -8,9 +8,10 @@ import h5py
 import numpy as np
 import pytest
 import torch
+from torch.utils.data import DistributedSampler
+
 from checkpoints import bytes_of, rank_document
 from jobs import probe
-from torch.utils.data import DistributedSampler
 
 
 def torch_epochs(case, ranks, rank):

@@ -9,6 +9,7 @@ import subprocess
 
 import h5py
 import pytest
+
 from jobs import BIN, probe
 
 
@@ -25,10 +26,10 @@ def ask(*arguments, status=0):
     return json.loads(done.stdout)
 
 
-def make_run(directory, losses, last=0, ranks=2, lr=0.1, weights=100):
+def make_run(directory, losses, last=0, ranks=2, lr=0.1, weights=100, recovery=False):
     config = {"model": {"type": "toy\x1b[31m"}, "lr": lr}
     given = {"directory": directory, "losses": losses, "last": last, "config": config}
-    probe("state_probe", "make_run", {**given, "weights": weights}, ranks)
+    probe("state_probe", "make_run", {**given, "weights": weights, "recovery": recovery}, ranks)
     return directory
 
 
@@ -187,6 +188,25 @@ def test_rollback_abandons_and_only_a_request_empties(run):
     relight("gc", run, "--abandoned", "--damaged")
     assert sorted(os.listdir(run / "abandoned")) == ["mine.h5", step_file(run, 4).name]
     assert os.listdir(run / "damaged") == ["mine.h5"]
+
+
+def test_recovery_and_abandoned_checkpoints_are_pinned_by_their_paths(tmp_path):
+    run = make_run(tmp_path / "run", [0.1] * 3, recovery=True)
+    relight("pin", step_file(run / "recovery", 2))
+    make_run(run, [0.1] * 3, recovery=True)
+    kept = [(c["step"], c["kind"], c["kept_because"][0]) for c in ask("ls", run)["checkpoints"]]
+    assert kept == [
+        (2, "recovery", "pinned"),
+        (3, "final", "no rule deletes"),
+        (5, "recovery", "recovery"),
+        (6, "recovery", "recovery"),
+        (6, "final", "newest"),
+    ]
+    relight("rollback", run, "--to", 3)
+    relight("pin", step_file(run / "abandoned", 5))
+    assert "not the directory of a run" in relight("gc", run / "abandoned", status=3)
+    relight("gc", run, "--abandoned")
+    assert os.listdir(run / "abandoned") == [step_file(run, 5).name]
 
 
 def test_mistakes(run, tmp_path):

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 
 import pytest
+
 from jobs import MODES, lines_of, probe, probe_job
 
 MPI_IO = {"ompio": {"OMPI_MCA_io": "ompio"}, "romio": {"OMPI_MCA_io": "^ompio"}}

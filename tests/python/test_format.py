@@ -9,6 +9,7 @@ import zlib
 import h5py
 import numpy as np
 import pytest
+
 from checkpoints import rank_document, training_state
 from jobs import MODES, lines_of, probe, probe_job, python_block
 

@@ -4,6 +4,7 @@ import random
 
 import numpy as np
 import pytest
+
 from checkpoints import bytes_of, rank_document
 from jobs import probe
 

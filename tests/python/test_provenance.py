@@ -6,6 +6,7 @@ import subprocess
 
 import h5py
 import torch
+
 from jobs import BIN, ROOT, launch
 
 TEXT = ROOT / "examples/train.cpp"

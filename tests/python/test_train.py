@@ -6,6 +6,7 @@ import sys
 from collections import Counter
 
 import pytest
+
 from checkpoints import training_state
 from jobs import BIN, MODES, ROOT, launch
 

@@ -4,6 +4,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <concepts>
+#include <typeinfo>
 #include <vector>
 
 #include "relight/entry.hpp"
@@ -39,7 +40,8 @@ bool register_torch();
 inline const bool torch_is_registered = register_torch();
 
 void declare_module(const torch::nn::Module& module, const Entry& entry);
-void declare_optimizer(torch::optim::Optimizer& optimizer, const Entry& entry);
+void declare_optimizer(torch::optim::Optimizer& optimizer, const std::type_info& tracked_as,
+                       const Entry& entry);
 void declare_scheduler(torch::optim::LRScheduler& scheduler, const Entry& entry);
 
 /// A class that is a Stateful too says for itself what it holds.
@@ -67,7 +69,15 @@ struct Adapter<Gradients> {
   static void declare(const Gradients& gradients, const Entry& entry);
 };
 
-/// Parameters and buffers, under the names that the module gives them.
+/// Parameters and buffers, under the names that the module gives them. A module or submodule that
+/// is a Stateful too declares whatever else it holds.
+template <class T>
+  requires std::derived_from<T, Stateful> && std::derived_from<T, torch::nn::Module>
+struct Adapter<T> {
+  static void declare(const T& module, const Entry& entry) {
+    detail::declare_module(module, entry);
+  }
+};
 template <detail::TorchKind<torch::nn::Module> T>
 struct Adapter<T> {
   static void declare(const T& module, const Entry& entry) {
@@ -87,14 +97,16 @@ struct Adapter<T> {
 
 /// SGD, Adam, AdamW, RMSprop, Adagrad or LBFGS, with its options. State is keyed by the names of
 /// the parameters, so they must be tracked too. An optimizer over slices of them is sharded.
+/// A class derived from one may hold more, and is refused unless it is cast to its base.
 template <detail::TorchKind<torch::optim::Optimizer> T>
 struct Adapter<T> {
   static void declare(T& optimizer, const Entry& entry) {
-    detail::declare_optimizer(optimizer, entry);
+    detail::declare_optimizer(optimizer, typeid(T), entry);
   }
 };
 
-/// Its step count. The learning rates are the optimizer's.
+/// Its step count and no more: one with other state must be a Stateful. The learning rates are
+/// the optimizer's.
 template <detail::TorchKind<torch::optim::LRScheduler> T>
 struct Adapter<T> {
   static void declare(T& scheduler, const Entry& entry) {
