@@ -23,6 +23,7 @@ add_compile_options(-Wall -Wextra -Wconversion -Wshadow
                     $<$<BOOL:${RELIGHT_WARNINGS_AS_ERRORS}>:-Werror>)
 
 add_subdirectory(src)
+include(cmake/install.cmake)
 if(RELIGHT_WITH_TORCH AND PROJECT_IS_TOP_LEVEL)
   add_subdirectory(examples)
 endif()

@@ -3,7 +3,10 @@ ENV := scripts/with-env
 # A file that includes LibTorch takes the compiler up to 2 GB.
 JOBS ?= $(shell n=$$(nproc); echo $$((n < 8 ? n : 8)))
 
-.PHONY: build toolchain test lint format demo bench clean
+# On the disk that `make bench` is to time.
+BENCH_DIR ?= build
+
+.PHONY: build toolchain test test-slurm lint format demo bench clean
 
 build: build/build.ninja
 	@$(ENV) cmake --build build --parallel $(JOBS)
@@ -18,15 +21,20 @@ build/build.ninja: environment.yml | toolchain
 	@touch $@
 
 test: build
-	$(ENV) ctest --test-dir build --output-on-failure --no-tests=error
+	$(ENV) ctest --test-dir build --parallel 3 --output-on-failure --no-tests=error
+
+# Needs root.
+test-slurm: build
+	$(ENV) scripts/test-slurm
 
 demo: build/build.ninja
 	@$(ENV) cmake --build build --parallel $(JOBS) --target relight relight-train
 	@$(ENV) python examples/demo.py
 
 bench: build/build.ninja
-	@$(ENV) cmake --build build --parallel $(JOBS) --target relight directory-bench
-	$(ENV) directory-bench build
+	@$(ENV) cmake --build build --parallel $(JOBS) --target benchmarks
+	$(ENV) python benchmarks/compare.py --dir $(BENCH_DIR)
+	$(ENV) directory-bench $(BENCH_DIR)
 
 lint: build/build.ninja
 	$(ENV) scripts/lint $(JOBS)

@@ -1,3 +1,6 @@
+include_directories(${PROJECT_SOURCE_DIR}/src)
+link_libraries(relight::core Threads::Threads)
+
 add_executable(directory-bench directory_bench.cpp)
-target_include_directories(directory-bench PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(directory-bench PRIVATE relight::core)
+add_executable(planning-bench planning_bench.cpp ${PROJECT_SOURCE_DIR}/src/bench/workload.cpp)
+add_custom_target(benchmarks DEPENDS relight relight-bench directory-bench planning-bench)

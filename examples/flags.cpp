@@ -20,6 +20,7 @@ std::variant<Flags, int> parse_flags(int argc, char** argv, bool speak) {
   app.add_option("--io", flags.io, "How the bytes move")
       ->check(CLI::IsMember({"auto", "direct", "gather", "collective"}));
   app.add_flag("--shard-optimizer", flags.shard_optimizer, "Give each rank a slice of the moments");
+  app.add_flag("--async", flags.async, "Save in the background, behind the next steps");
   app.add_flag("--lenient", flags.lenient, "Allow resuming on another number of ranks");
   app.add_option("--stop-after", flags.stop_after, "Save at this step and exit with 75")
       ->check(from_one);

@@ -16,6 +16,7 @@ struct Flags {
   std::string io = "auto";
   bool shard_optimizer = false;
   bool lenient = false;
+  bool async = false;
   std::optional<std::int64_t> stop_after;
   std::string trace;
   int keep_last = 0;

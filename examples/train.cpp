@@ -71,16 +71,19 @@ int train(const Flags& flags, const relight::Communicator& world) {
   std::ofstream trace = open_trace(flags.trace, world.rank());
 
   // 2. Say what the state is, and resume it if there is a checkpoint.
-  relight::Run run(world, flags.directory,
-                   {.save_every = {.steps = flags.save_every},
-                    .stop_at_step = flags.stop_after,
-                    .keep = {.last = flags.keep_last,
-                             .best = flags.keep_best,
-                             .metric = "val_loss",
-                             .promote_every = flags.promote_every},
-                    .config = config,
-                    .trial = flags.trial,
-                    .io = relight::parse_io(flags.io)});
+  relight::Run run(
+      world, flags.directory,
+      {.save_every = {.steps = flags.save_every},
+       .stop_at_step = flags.stop_after,
+       .keep = {.last = flags.keep_last,
+                .best = flags.keep_best,
+                .metric = "val_loss",
+                .promote_every = flags.promote_every},
+       .background =
+           flags.async ? std::optional(relight::Background{.overlapped = true}) : std::nullopt,
+       .config = config,
+       .trial = flags.trial,
+       .io = relight::parse_io(flags.io)});
   run.track("model", model).track("optimizer", optimizer);
   run.track("schedule", schedule).track("sampler", sampler);
   run.resume({.from = relight::Start::parse(flags.from),
@@ -93,6 +96,7 @@ int train(const Flags& flags, const relight::Communicator& world) {
     if (!indices.empty()) model.loss(corpus.batch(indices)).backward();
     parallel.reduce_gradients(
         static_cast<double>(sampler.position().samples_seen - before.samples_seen));
+    run.fence();  // a background save may be copying the weights until here
     schedule.step();
     optimizer.step();
     parallel.share_updates();
@@ -119,6 +123,7 @@ int train(const Flags& flags, const relight::Communicator& world) {
 }  // namespace
 
 int main(int argc, char** argv) try {
+  relight::catch_signals();  // Slurm's warning may come while the job is still starting
   const relight::MpiSession mpi(argc, argv);
   const relight::Communicator world(MPI_COMM_WORLD);
   const std::variant<Flags, int> flags = parse_flags(argc, argv, world.rank() == 0);

@@ -11,7 +11,7 @@ endfunction()
 function(add_mpi_test name program ranks filter)
   add_test(NAME ${name} COMMAND ${PROJECT_SOURCE_DIR}/scripts/mpirun-local ${ranks}
                                 $<TARGET_FILE:${program}> --gtest_brief=1 --gtest_filter=${filter})
-  set_tests_properties(${name} PROPERTIES TIMEOUT 400 PROCESSORS ${ranks}
+  set_tests_properties(${name} PROPERTIES TIMEOUT 400
     ENVIRONMENT "MPIEXEC=${MPIEXEC_EXECUTABLE};RELIGHT_LOG=warning;${ARGN}")
 endfunction()
 
@@ -24,6 +24,7 @@ foreach(ranks 1 2 3 4)
   add_mpi_test(mpi.${ranks}_ranks.romio relight_mpi_tests ${ranks} "*/collective-Large.*"
                OMPI_MCA_io=^ompio)
 endforeach()
+add_mpi_test(mpi.3_ranks.funneled relight_mpi_tests 3 "Background*" RELIGHT_TEST_FUNNELED=1)
 add_mpi_test(mpi.large relight_mpi_tests 2 "Large.*" OMPI_MCA_io=ompio)
 add_mpi_test(mpi.large.romio relight_mpi_tests 2 "Large.*/collective" OMPI_MCA_io=^ompio)
 

@@ -154,16 +154,16 @@ TEST_F(BadInput, Paths) {
               HasSubstr("Is a directory"));
 }
 
-TEST_F(BadInput, AnExpandedViewTakesOnlyElementsThatAreEqual) {
+TEST_F(MpiTest, AnExpandedViewTakesOnlyElementsThatAreEqual) {
   float one = 7;
-  State expanded = State().track("w", TensorView{&one, DType::float32, {12}, {0}});
+  State expanded = State().track("w", TensorView{&one, DType::float32, {3}, {0}});
   save(world, path, expanded);
   one = 0;
   load(world, path, expanded);
   EXPECT_EQ(one, 7);
 
-  data[3] += 1;
-  save(world, path, State().track("w", view(data)));
+  std::vector<float> unequal = {7, 7, 8};
+  save(world, path, State().track("w", view(unequal)));
   EXPECT_THAT(agreed_error<IncompatibleError>([&] { load(world, path, expanded); }),
               HasSubstr("w is an expanded view"));
 }

@@ -4,6 +4,22 @@
 #include "fixtures.hpp"
 #include "support/system_calls.hpp"
 
+namespace {
+std::size_t garbled_message_bytes = 0;
+}
+
+// MPI's profiling interface: messages of that size arrive with a flipped bit.
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
+int MPI_Isend(const void* bytes, int count, MPI_Datatype type, int peer, int tag, MPI_Comm comm,
+              MPI_Request* request) {
+  if (count > 0 && std::cmp_equal(count, garbled_message_bytes)) {
+    static std::string garbled(static_cast<const char*>(bytes), garbled_message_bytes);
+    garbled[77] = static_cast<char>(static_cast<const char*>(bytes)[77] ^ 1);
+    bytes = garbled.data();
+  }
+  return PMPI_Isend(bytes, count, type, peer, tag, comm, request);
+}
+
 namespace relight::testing {
 namespace {
 
@@ -163,11 +179,9 @@ TEST_F(MpiTest, EveryHoldersCopyIsVerifiedAndReadErrorsAreNotDamage) {
   Bytes replica = random_bytes(300'001, 1);
   State state = State().track("replica", view(replica));
   save(world, path, state);
-  const auto load_with = [&](const Intercept::Hook& on_last_ranks_read) {
+  const auto load_with = [&](const Intercept::Hook& on_the_read) {
     const Intercept fault(directory, [&](const SystemCall& call) {
-      return is_last && call.name == "read" && call.size == replica.size()
-                 ? on_last_ranks_read(call)
-                 : 0;
+      return call.name == "read" && call.size == replica.size() ? on_the_read(call) : 0;
     });
     load(world, path, state, {.io = Io::direct});
   };
@@ -180,6 +194,11 @@ TEST_F(MpiTest, EveryHoldersCopyIsVerifiedAndReadErrorsAreNotDamage) {
               HasSubstr("is whole, but reading it gave wrong bytes for /state/replica"));
   EXPECT_THAT(agreed_error<IoError>([&] { load_with([](const SystemCall&) { return EIO; }); }),
               HasSubstr("Input/output error"));
+  if (size == 1) return;
+  garbled_message_bytes = replica.size();
+  EXPECT_THAT(agreed_error<IoError>([&] { load(world, path, state); }),
+              HasSubstr("wrong bytes for /state/replica"));
+  garbled_message_bytes = 0;
 }
 
 }  // namespace

@@ -74,7 +74,10 @@ std::uint64_t MpiTest::sum(std::uint64_t number) const {
 }  // namespace relight::testing
 
 int main(int argc, char** argv) {
-  const relight::MpiSession mpi(argc, argv);
+  int level = 0;
+  const bool funneled = std::getenv("RELIGHT_TEST_FUNNELED") != nullptr;
+  MPI_Init_thread(&argc, &argv, funneled ? MPI_THREAD_FUNNELED : MPI_THREAD_MULTIPLE, &level);
+  if (funneled != (level == MPI_THREAD_FUNNELED)) return 1;
   testing::InitGoogleMock(&argc, argv);
   int rank = 0;
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
@@ -86,5 +89,6 @@ int main(int argc, char** argv) {
   int status = RUN_ALL_TESTS();
   if (testing::UnitTest::GetInstance()->test_to_run_count() == 0) status = 1;
   MPI_Allreduce(MPI_IN_PLACE, &status, 1, MPI_INT, MPI_MAX, MPI_COMM_WORLD);
+  MPI_Finalize();
   return status;
 }

@@ -1,4 +1,10 @@
 // Which calls reach MPI-IO and the kernel, and in what order.
+#include <fcntl.h>
+
+#include <set>
+#include <thread>
+
+#include "base/file.hpp"
 #include "fixtures.hpp"
 #include "support/system_calls.hpp"
 
@@ -109,6 +115,119 @@ TEST_P(IoPattern, SpaceIsReservedFirstAndTheNameComesAfterEverySync) {
                                    "directory fsync"));
   } else if (io != Io::gather) {
     EXPECT_THAT(calls, ::testing::AnyOf(ElementsAre("write", "fsync"), ElementsAre("fsync")));
+  }
+}
+
+TEST_P(IoPattern, AReplicaIsReadOnceAndPassedOn) {
+  // More than one batch of the relay, into contiguous and transposed memory, and twice on a rank.
+  constexpr std::int64_t side = 3000;
+  const Bytes original = random_bytes(side * side * 8, 7);
+  Bytes plain = original;
+  Bytes small = random_bytes(100, 8);
+  const TensorView whole{plain.data(), DType::int64, {side, side}};
+  save(world, path, State().track("w", whole).track("tied", whole).track("small", view(small)),
+       {.io = Io::direct});
+  Bytes transposed(original.size());
+  std::ranges::fill(plain, 0);
+  small.assign(100, 0);
+  State loaded;
+  loaded.track("w", whole).track("small", view(small));
+  if (is_last)
+    loaded.track("tied", TensorView{transposed.data(), DType::int64, {side, side}, {1, side}});
+
+  std::uint64_t read = 0;
+  const Intercept count(directory, [&](const SystemCall& call) {
+    if (call.name == "read") read += call.size;
+    return 0;
+  });
+  load(world, path, loaded, {.io = io});
+  EXPECT_TRUE(plain == original);
+  EXPECT_EQ(small, random_bytes(100, 8));
+  for (std::int64_t i = 0; is_last && i < side * side; i += 997) {
+    EXPECT_EQ(transposed[8 * ((i % side * side) + (i / side))], original[8 * i]);
+  }
+  // MPI-IO reads as it sees fit.
+  if (io != Io::collective) {
+    EXPECT_NEAR(static_cast<double>(sum(read)), static_cast<double>(original.size()), 1 << 20);
+  }
+}
+
+TEST_F(MpiTest, ThreadsShareTheWorkAndTheirFailures) {
+  Bytes own = random_bytes(40 << 20, static_cast<std::uint64_t>(rank));
+  State state;
+  state.track("w", view(own), {.placement = Placement::per_rank()});
+  std::set<std::thread::id> writers;
+  int verdict = 0;
+  const Intercept watch(directory, [&, owner = std::this_thread::get_id()](const SystemCall& call) {
+    if (call.name != "write" || call.size < (1 << 20)) return 0;
+    writers.insert(std::this_thread::get_id());
+    if (writers.size() < 3) return Intercept::hold;
+    return std::this_thread::get_id() != owner && is_last ? verdict : 0;
+  });
+  const IoTuning tuning{.threads = 3};
+  save(world, path, state, {.io = Io::direct, .tuning = tuning});
+  EXPECT_EQ(writers.size(), 3);
+  std::ranges::fill(own, 0);
+  writers.clear();
+  verdict = EIO;
+  agreed_error<IoError>([&] { save(world, path, state, {.io = Io::direct, .tuning = tuning}); });
+  load(world, path, state, {.tuning = tuning});
+  EXPECT_TRUE(own == random_bytes(40 << 20, static_cast<std::uint64_t>(rank)));
+}
+
+TEST_F(MpiTest, RankZerosEnvironmentFillsInWhatTheProgramLeftOpen) {
+  const State state;
+  const Variable io("RELIGHT_IO", rank == 0 ? "gather\r" : "nonsense");
+  const Variable alignment("RELIGHT_ALIGNMENT", " 1 MiB");
+  const Variable hints("RELIGHT_HINTS", "cb_nodes = 1; striping_factor=2;");
+  const SaveReport by_default = save(world, path, state);
+  EXPECT_EQ(by_default.io, Io::gather);
+  EXPECT_GT(by_default.file_bytes, 1 << 20);
+  const SaveReport chosen =
+      save(world, path, state, {.io = Io::direct, .tuning = {.alignment_bytes = 4096}});
+  EXPECT_EQ(chosen.io, Io::direct);
+  EXPECT_LT(chosen.file_bytes, 1 << 20);
+
+  const Variable collective("RELIGHT_IO", "collective");
+  EXPECT_EQ(save_async(world, path, state).wait().value_or(SaveReport()).io, Io::direct);
+  for (const auto& [name, text] :
+       std::vector<std::pair<const char*, const char*>>{{"RELIGHT_IO", "fast"},
+                                                        {"RELIGHT_ALIGNMENT", "1MB"},
+                                                        {"RELIGHT_ALIGNMENT", "5000"},
+                                                        {"RELIGHT_THREADS", "many"},
+                                                        {"RELIGHT_HINTS", "striping_factor"},
+                                                        {"RELIGHT_HINTS", "striping_factor=x"}}) {
+    const Variable wrong(name, text);
+    EXPECT_THAT(agreed_error<UsageError>([&] { save(world, path, state); }), HasSubstr(name));
+  }
+}
+
+TEST_P(IoPattern, AFileThatIsNotInTheCacheLoadsOrFailsLikeAnyOther) {
+  // Odd sizes, so that nothing ends on a page.
+  Bytes replica = random_bytes((30 << 20) + 3, 1);
+  Bytes own = random_bytes((25 << 20) + 5, 2 + static_cast<std::uint64_t>(rank));
+  state.track("replica", view(replica))
+      .track("own", view(own), {.placement = Placement::per_rank()});
+  const auto saved = std::tuple(columns, replica, own);
+  save(world, path, state, {.io = Io::direct});
+  const auto load_cold = [&] {
+    for (Bytes* bytes : {&columns, &replica, &own}) std::ranges::fill(*bytes, 0);
+    on_root([&] {
+      ::posix_fadvise(detail::File(path, O_RDONLY).descriptor(), 0, 0, POSIX_FADV_DONTNEED);
+    });
+    load(world, path, state, {.io = io});
+  };
+  load_cold();
+  EXPECT_TRUE(saved == std::tie(columns, replica, own));
+  if (io == Io::collective) return;
+  for (const int failing : {1, 3, 5}) {
+    int large_reads = 0;
+    const Intercept fault(directory, [&](const SystemCall& call) {
+      return rank == 0 && call.name == "read" && call.size > (400 << 10) && ++large_reads == failing
+                 ? EIO
+                 : 0;
+    });
+    EXPECT_THAT(agreed_error<IoError>(load_cold), HasSubstr("Input/output error"));
   }
 }
 

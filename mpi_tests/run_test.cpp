@@ -65,7 +65,7 @@ TEST_F(MpiTest, OneClockDecidesWhenTimeIsUp) {
   Job job(directory, {.save_every = {.time = 40ms}, .recovery = {.every = {.time = 1h}}}, world);
   job.run.resume();
   // Each rank comes to the end of a step at another time.
-  for (int step = 0; step < 12; ++step) {
+  for (int step = 0; step < 24; ++step) {
     std::this_thread::sleep_for(step % size == rank ? 15ms : 0ms);
     const std::uint64_t saved = job.step().saved ? 1 : 0;
     EXPECT_THAT(all_gather(saved), Each(saved));

@@ -35,3 +35,8 @@ add_executable(relight ${cli_sources})
 target_include_directories(relight PRIVATE .)
 target_compile_definitions(relight PRIVATE RELIGHT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(relight PRIVATE relight::core CLI11::CLI11)
+
+file(GLOB bench_sources CONFIGURE_DEPENDS bench/*.cpp)
+add_executable(relight-bench ${bench_sources} cli/output.cpp)
+target_include_directories(relight-bench PRIVATE .)
+target_link_libraries(relight-bench PRIVATE relight::core relight_hdf5 CLI11::CLI11 Threads::Threads)

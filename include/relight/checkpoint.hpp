@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,6 +15,10 @@
 #include "relight/state.hpp"
 
 namespace relight {
+
+namespace detail {
+class BackgroundSave;
+}
 
 /// How the bytes move. Every mode writes the same format and reads any file.
 enum class Io {
@@ -30,9 +36,14 @@ enum class Io {
 std::string_view name_of(Io io);
 Io parse_io(std::string_view name);
 
+/// What is not set here, and an `io` that is `automatic`, comes from rank 0's environment:
+/// RELIGHT_IO, RELIGHT_ALIGNMENT, RELIGHT_THREADS and RELIGHT_HINTS, as relight-bench prints them.
 struct IoTuning {
-  /// Large tensors start at a multiple of this: a power of two from 4 KiB to 1 GiB.
-  std::uint64_t alignment_bytes = 4096;
+  /// Large tensors start at a multiple of this: a power of two from 4 KiB (the default) to 1 GiB.
+  std::optional<std::uint64_t> alignment_bytes{};
+  /// How many threads of a rank read or write its pieces: 1 to 64. By default one, and four for a
+  /// file that is not in the cache.
+  std::optional<int> threads{};
   /// For MPI-IO. On Lustre, `striping_factor` and `striping_unit` apply in every mode.
   std::map<std::string, std::string> hints{};
   /// How long a rank waits for a file that rank 0 already sees.
@@ -54,15 +65,61 @@ struct SaveReport {
   std::filesystem::path path{};
   /// The mode that was used: never `automatic`.
   Io io = Io::automatic;
+  std::int64_t step = 0;
   std::uint64_t file_bytes = 0;
   /// On this rank, from the call until the file was durable.
   double seconds = 0;
-  /// Of those, by phase. For people: the phases may change.
+  /// How many of those the caller was held up for: all, unless it was a background save.
+  double stall_seconds = 0;
+  /// The seconds by phase. For people: the phases may change.
   std::map<std::string, double> phase_seconds{};
   /// Whether the floating-point tensors were free of NaN and infinities.
   bool finite = true;
   /// Replicated entries that were not the same on all ranks, and are stored per rank as well.
   std::vector<std::string> differing{};
+};
+
+/// What to do when a background save is due and the one before is not done.
+enum class WhenBusy { wait, skip };
+
+struct Background {
+  /// Copies steady tensors, such as parameters and optimizer state, after the call has returned.
+  /// Call `fence` before they change.
+  bool overlapped = false;
+  WhenBusy when_busy = WhenBusy::wait;
+  /// For this rank's copy of the state. What does not fit is written before the call returns. By
+  /// default, the ranks of a host share half of the memory that is free at the first save.
+  std::optional<std::uint64_t> memory_bytes{};
+};
+
+/// A save that goes on in the background. Without MPI_THREAD_MULTIPLE it communicates only during
+/// these calls. When this and its State are both gone, an unfinished save is abandoned, so wait
+/// for it before MPI is finalized.
+class PendingSave {
+ public:
+  /// One with nothing to wait for.
+  PendingSave() = default;
+
+  /// Whether nothing is saved, because the save before was not done. The other calls then act on
+  /// that one.
+  [[nodiscard]] bool skipped() const { return skipped_; }
+
+  /// For an overlapped save: returns when the tensors may change. Local. Without it, or if a
+  /// LibTorch tensor has changed before it, the save fails.
+  void fence() const;
+
+  /// Whether `wait` would return, or throw, at once. Collective.
+  [[nodiscard]] bool ready() const;
+
+  /// Returns when the file is durable, or throws why it is not. Nothing if skipped. Collective.
+  std::optional<SaveReport> wait() const;  // NOLINT(modernize-use-nodiscard)
+
+ private:
+  friend class detail::BackgroundSave;
+
+  std::shared_ptr<detail::BackgroundSave> save_;
+  Communicator comm_ = Communicator::solo();
+  bool skipped_ = true;
 };
 
 enum class Match { strict, lenient };
@@ -92,13 +149,15 @@ struct LoadOptions {
   IoTuning tuning{};
 };
 
-/// The same on every rank, but for `seconds`. Names are sorted.
+/// The same on every rank, but for the times. Names are sorted.
 struct LoadReport {
   std::filesystem::path path{};
   Io io = Io::automatic;
   std::int64_t step = 0;
   int saved_world_size = 0;
   double seconds = 0;
+  /// For people: the phases may change.
+  std::map<std::string, double> phase_seconds{};
   /// Entries that came back as they were saved.
   std::vector<std::string> restored{};
   /// Entries that had to be fitted to other ranks than those that saved them.
@@ -120,6 +179,13 @@ struct LoadReport {
 /// killed, `path` holds either what it held before or the whole new checkpoint.
 SaveReport save(const Communicator& comm, const std::filesystem::path& path, const State& state,
                 const SaveOptions& options = {});
+
+/// Like `save`, but returns once the state is copied, to memory that `state` keeps for the next
+/// time. A State has one save in flight: its next save or load waits for it, and throws its error
+/// if `wait` has not. `Io::collective` is refused.
+[[nodiscard]] PendingSave save_async(const Communicator& comm, const std::filesystem::path& path,
+                                     const State& state, const SaveOptions& options = {},
+                                     const Background& background = {});
 
 /// Restores `state` from `path`. Collective; every rank passes the same path and options. Names,
 /// types, shapes and the world size are checked before anything changes. Tensors are then filled

@@ -51,6 +51,10 @@ class Entry {
   /// The same place, with another placement for it and all below it.
   [[nodiscard]] Entry with(Placement placement) const;
 
+  /// The same place, for tensors that change only in the optimizer's step. An overlapped save
+  /// copies those late.
+  [[nodiscard]] Entry steady() const;
+
   /// Declares anything that State::track accepts. A variable must outlive the save or load.
   template <class T>
   void track(T&& object) const {
@@ -98,6 +102,7 @@ class Entry {
   const detail::Tracked* tracked_;
   std::optional<std::string> key_;
   std::optional<Placement> placement_;
+  bool steady_ = false;
 };
 
 /// An object of your own that is part of the state.

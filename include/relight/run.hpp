@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <concepts>
+#include <csignal>
 #include <cstdint>
 #include <filesystem>
 #include <map>
@@ -47,6 +48,18 @@ struct Recovery {
   std::filesystem::path directory{};
 };
 
+/// A signal on any one rank counts for all.
+struct Signals {
+  /// Save and stop, to be run again.
+  std::vector<int> stop = {SIGUSR1, SIGTERM};
+  /// Save and go on.
+  std::vector<int> save = {SIGUSR2};
+};
+
+/// Catches the signals from now on, so that one that comes before there is a Run is not fatal, and
+/// is not lost. Handlers that the program has set are still called. Needs no MPI.
+void catch_signals(const Signals& signals = {});
+
 struct RunOptions {
   Interval save_every{};
   /// Further steps to save at, such as a tuning scheduler's rung levels.
@@ -55,6 +68,16 @@ struct RunOptions {
   std::optional<std::int64_t> stop_at_step{};
   Keep keep{};
   Recovery recovery{};
+  /// Makes `end_step` return once the state is copied. `save`, `finish` and a stop still wait.
+  std::optional<Background> background{};
+
+  /// Caught while the Run lives.
+  Signals signals{};
+  /// When the job will be killed. By default, from the environment or from Slurm.
+  std::optional<std::chrono::system_clock::time_point> end_time{};
+  /// The job stops this long before that, plus a few of its longest steps and saves.
+  std::chrono::milliseconds end_margin = std::chrono::seconds(30);
+
   /// With `{step}` or `{epoch}`, which may have a width. It ends in `.h5`.
   std::string file_name = "step-{step:10}.h5";
 
@@ -135,6 +158,7 @@ struct Saved {
 struct StepResult {
   /// Leave the loop and call `finish`.
   bool stop = false;
+  /// The latest save that has become durable. A background save is of an earlier step.
   std::optional<Saved> saved{};
 };
 
@@ -149,7 +173,8 @@ class Run {
   /// Creates the directory and locks it. An empty path turns checkpointing off: the same calls
   /// work and touch nothing. Collective, with the same arguments on every rank.
   Run(const Communicator& comm, const std::filesystem::path& directory, RunOptions options = {});
-  /// Releases the lock. Never communicates, so one rank's exception cannot hang the others.
+  /// Abandons a background save and releases the lock. Never communicates, so one rank's exception
+  /// cannot hang the others.
   ~Run();
   Run(const Run&) = delete;
   Run& operator=(const Run&) = delete;
@@ -169,12 +194,21 @@ class Run {
   /// Notes a metric for the step that the next `end_step`, `save` or `finish` is at. It belongs
   /// to that step alone. Local; only rank 0's counts.
   void report(const std::string& metric, double value);
-  /// Counts a step, and saves if that is due. Collective.
+  /// With overlapped saves, call this in every step, before the optimizer's. Local.
+  void fence();
+
+  /// Counts a step, and saves if that is due. Throws the error of a background save that has
+  /// failed meanwhile. Collective.
   StepResult end_step();
+
+  /// Whether the next `end_step` will say stop, so that a long validation can be cut short.
+  /// Collective.
+  bool stop_requested();
   /// Saves the current step, again if need be. Nothing if checkpointing is off. Collective.
   std::optional<Saved> save();
-  /// Saves, unless this step is saved and no metric came since. Then frees the lock and all MPI
-  /// resources. Returns 0, or `requeue_status` after a stop. Collective.
+  /// Waits for a background save. Saves, unless this step is saved and no metric came since. Then
+  /// frees the lock and all MPI resources. Returns 0, or `requeue_status` after a stop that no one
+  /// requested. Collective.
   int finish();
 
   /// Steps done, on all starts together.

@@ -39,6 +39,11 @@ struct TrackOptions {
   /// Returning nothing leaves the live entry as it is. A tensor that it returns must view the
   /// saved ones, have an `owner`, or outlive the load. Generators do not come here.
   std::function<RankEntry(const Remap& remap)> remap{};
+
+  /// The tensors change only in the optimizer's step, so an overlapped save may copy them late.
+  /// LibTorch's parameters and optimizers need not say so. Memory without an `owner` must outlive
+  /// the State or Run even when an exception unwinds them.
+  bool steady = false;
 };
 
 namespace detail {
@@ -47,7 +52,7 @@ struct Tracked {
   TrackOptions options;
   std::function<void(const Entry&)> declare;
 };
-struct SavePlan;
+struct SaveMemory;
 struct StateAccess;
 }  // namespace detail
 
@@ -78,7 +83,7 @@ class State {
   State& add(detail::Tracked tracked);
 
   std::vector<detail::Tracked> tracked_;
-  mutable std::shared_ptr<detail::SavePlan> last_plan_;
+  mutable std::shared_ptr<detail::SaveMemory> memory_;
 };
 
 }  // namespace relight

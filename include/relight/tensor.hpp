@@ -6,6 +6,7 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <ranges>
 #include <string_view>
@@ -56,6 +57,8 @@ struct TensorView {
   Shape strides{};
   /// Optional: keeps the memory alive for as long as Relight holds the view.
   std::shared_ptr<void> owner{};
+  /// Optional: a number that every write changes, by which an overlapped save notices one.
+  std::function<std::int64_t()> version{};
 };
 
 /// One box of a larger tensor: `offset` is where its first element lies.

@@ -19,6 +19,12 @@ class Buffer {
     return data_.get();
   }
 
+  /// For memory that a call which never finished may still touch.
+  void leak() {
+    [[maybe_unused]] const char* forgotten = data_.release();
+    capacity_ = 0;
+  }
+
  private:
   std::unique_ptr<char[]> data_;
   std::size_t capacity_ = 0;

@@ -16,6 +16,7 @@ class CrcPart {
 
   /// Fastest in ascending order, and with equal steps.
   void add(std::uint64_t offset, std::string_view bytes);
+  void add(const CrcPart& other) { settled_ ^= other.value(); }
   [[nodiscard]] std::uint32_t value() const;
 
  private:

@@ -1,9 +1,11 @@
 #include "base/file.hpp"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <array>
 #include <utility>
 
 #include "base/failure.hpp"
@@ -59,6 +61,35 @@ File File::duplicate(int least) const {
   copy.descriptor_ = ::fcntl(descriptor_, F_DUPFD_CLOEXEC, least);
   if (copy.descriptor_ < 0) throw_io("open", path_);
   return copy;
+}
+
+std::optional<File> File::without_cache() const {
+  File copy;
+  copy.path_ = path_;
+  // Not by its path, which may name another file by now.
+  copy.descriptor_ =
+      ::open(cat("/proc/self/fd/", descriptor_).c_str(), O_RDONLY | O_DIRECT | O_CLOEXEC);
+  // Some file systems take the flag, and then refuse the reads.
+  alignas(8192) std::array<char, 8192> trial{};
+  if (copy.descriptor_ < 0 || ::pread(copy.descriptor_, &trial[4096], 4096, 4096) < 0)
+    return std::nullopt;
+  return copy;
+}
+
+bool File::seems_cached() const {
+  constexpr std::uint64_t samples = 32;
+  const auto page = static_cast<std::uint64_t>(::sysconf(_SC_PAGESIZE));
+  const std::uint64_t bytes = size();
+  void* pages = ::mmap(nullptr, bytes, PROT_READ, MAP_SHARED, descriptor_, 0);
+  if (pages == MAP_FAILED) return true;
+  std::uint64_t cached = 0;
+  for (std::uint64_t i = 0; i < samples; ++i) {
+    unsigned char resident = 1;
+    ::mincore(static_cast<char*>(pages) + (bytes / samples * i / page * page), 1, &resident);
+    cached += resident & 1U;
+  }
+  ::munmap(pages, bytes);
+  return cached > samples * 3 / 4;
 }
 
 void File::read_at(std::uint64_t offset, char* out, std::uint64_t size) const {

@@ -24,6 +24,11 @@ class File {
   /// The same open file under the lowest free descriptor from `least` on.
   [[nodiscard]] File duplicate(int least) const;
 
+  /// The same file, for reads of whole pages that bypass the cache. Nothing if it cannot be had.
+  [[nodiscard]] std::optional<File> without_cache() const;
+  /// By a sample of its pages. True if it cannot tell.
+  [[nodiscard]] bool seems_cached() const;
+
   /// Throws DamagedError if the file ends too soon.
   void read_at(std::uint64_t offset, char* out, std::uint64_t size) const;
   [[nodiscard]] std::string read_at(std::uint64_t offset, std::uint64_t size) const;

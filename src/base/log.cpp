@@ -40,6 +40,8 @@ void set_log_handler(LogHandler handler) {
 detail::LogPrefix::LogPrefix(std::string text) : outer_(std::exchange(prefix, std::move(text))) {}
 detail::LogPrefix::~LogPrefix() { prefix = std::move(outer_); }
 
+std::string detail::LogPrefix::current() { return prefix; }
+
 void detail::log(LogLevel level, std::string_view line) noexcept {
   try {
     const std::scoped_lock lock(destination().mutex);

@@ -21,6 +21,8 @@ class LogPrefix {
   LogPrefix(const LogPrefix&) = delete;
   LogPrefix& operator=(const LogPrefix&) = delete;
 
+  static std::string current();
+
  private:
   std::string outer_;
 };

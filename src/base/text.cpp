@@ -93,6 +93,23 @@ std::optional<std::int64_t> parse_integer(std::string_view text) {
   return error == std::errc() && stop == end ? std::optional(number) : std::nullopt;
 }
 
+std::optional<std::uint64_t> parse_bytes(std::string_view text) {
+  const std::size_t digits = std::min(text.find_first_not_of("0123456789"), text.size());
+  const std::optional<std::int64_t> number = parse_integer(text.substr(0, digits));
+  std::string unit;
+  for (const char letter : text.substr(digits)) {
+    if (letter != ' ') unit += static_cast<char>(letter | 0x20);
+  }
+  int shift = 0;
+  for (const std::string_view name : {"", "kib", "mib", "gib", "tib"}) {
+    if (number && *number <= INT64_MAX >> shift && (unit == name || unit == name.substr(0, 1))) {
+      return static_cast<std::uint64_t>(*number) << shift;
+    }
+    shift += 10;
+  }
+  return std::nullopt;
+}
+
 std::string to_hex(std::string_view bytes) {
   constexpr std::string_view digits = "0123456789abcdef";
   std::string hex;

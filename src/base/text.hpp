@@ -43,6 +43,9 @@ std::string format_time(double unix_time);
 /// Nothing unless all of `text` is a decimal int64.
 std::optional<std::int64_t> parse_integer(std::string_view text);
 
+/// "4096", "4KiB" or "1 MiB", in any case. Nothing for any other text.
+std::optional<std::uint64_t> parse_bytes(std::string_view text);
+
 std::string to_hex(std::string_view bytes);
 std::optional<std::string> from_hex(std::string_view hex);
 

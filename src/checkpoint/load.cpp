@@ -4,10 +4,12 @@
 
 #include "base/clock.hpp"
 #include "base/text.hpp"
+#include "checkpoint/background_save.hpp"
 #include "checkpoint/load_report.hpp"
 #include "checkpoint/save.hpp"
 #include "comm/agreement.hpp"
 #include "comm/consult.hpp"
+#include "io/settings.hpp"
 #include "rng/process_generators.hpp"
 #include "state/names.hpp"
 
@@ -15,11 +17,12 @@ namespace relight {
 namespace detail {
 namespace {
 
-void check_arguments(Group& group, const std::filesystem::path& path,
-                     std::span<const Tracked> tracked, const LoadOptions& options) {
+/// Returns the options with the environment's settings filled in.
+LoadOptions check_arguments(Group& group, const std::filesystem::path& path,
+                            std::span<const Tracked> tracked, LoadOptions options) {
+  settle_io_options(group, options.io, options.tuning);
   on_all(group, [&] {
     check_file_path(path);
-    check_io_options(group, options.io, options.tuning);
     require_no_random_scope();
   });
   Packer arguments;
@@ -33,6 +36,7 @@ void check_arguments(Group& group, const std::filesystem::path& path,
       throw UsageError(cat("`only` names ", quote(name), ", which no rank tracks"));
     }
   }
+  return options;
 }
 
 void require_replacing(Group& group, const std::filesystem::path& path, const LoadPlan& plan,
@@ -60,15 +64,22 @@ void changing_state(std::string_view consequence, const std::function<void()>& w
 }  // namespace
 
 Loaded load_file(Group& group, const std::filesystem::path& path, const State& state,
-                 const LoadOptions& options, std::set<std::string>& overwritten) {
+                 const LoadOptions& given, std::set<std::string>& overwritten) {
+  wait_for_background_save(group, state);
   const Stopwatch stopwatch;
+  std::map<std::string, double> phase_seconds;
+  auto end_phase = [&, phase = Stopwatch()](const char* name) mutable {
+    phase_seconds[name] = std::exchange(phase, {}).seconds();
+  };
   const std::vector<Tracked> tracked = all_tracked(state);
-  check_arguments(group, path, tracked, options);
+  const LoadOptions options = check_arguments(group, path, tracked, given);
 
   OpenCheckpoint checkpoint(group, path, options.io, options.tuning);
   StoredEntries entries;
   on_all(group, [&] { entries = list_entries(checkpoint.contents(), options); });
   const OwnEntries own = OwnEntries::read(group, checkpoint, entries, tracked, options.world);
+
+  end_phase("open");
 
   LoadSink sink(group, checkpoint, entries, own, options);
   on_all(group, [&] {
@@ -82,6 +93,7 @@ Loaded load_file(Group& group, const std::filesystem::path& path, const State& s
   const LoadPlan plan = sink.take_plan();
   LoadReport report = judge_load(group, path, checkpoint.contents(), entries, plan, options);
   require_replacing(group, path, plan, overwritten);
+  end_phase("match");
   if (options.verify == Verify::first) checkpoint.verify(plan.pieces);
 
   overwritten.insert(plan.filled.begin(), plan.filled.end());
@@ -91,12 +103,14 @@ Loaded load_file(Group& group, const std::filesystem::path& path, const State& s
       for (const auto& check : plan.checks) check();
     });
   });
+  end_phase("read");
   changing_state("the state is partly loaded", [&] {
     on_all(group, [&] {
       for (const auto& change : plan.changes) change();
     });
   });
   report.io = checkpoint.io();
+  report.phase_seconds = std::move(phase_seconds);
   report.seconds = stopwatch.seconds();
   return {std::move(report), checkpoint.contents().summary, checkpoint.contents().config};
 }

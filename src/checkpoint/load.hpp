@@ -19,6 +19,6 @@ struct Loaded {
 /// `overwritten` names this rank's tensors that earlier, failed loads have written to. This load
 /// is refused unless it replaces them all, and adds its own before it reads.
 Loaded load_file(Group& group, const std::filesystem::path& path, const State& state,
-                 const LoadOptions& options, std::set<std::string>& overwritten);
+                 const LoadOptions& given, std::set<std::string>& overwritten);
 
 }  // namespace relight::detail

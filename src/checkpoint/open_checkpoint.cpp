@@ -58,7 +58,7 @@ RankDocuments OpenCheckpoint::read_documents(const std::set<std::size_t>& ranks)
 }
 
 void OpenCheckpoint::read(std::span<const Piece> pieces) {
-  refuse(read_regions(file_, regions_.all, pieces));
+  refuse(read_regions(file_, regions_.all, {pieces.begin(), pieces.end()}));
 }
 
 void OpenCheckpoint::verify(std::span<const Piece> pieces) {

@@ -3,10 +3,24 @@
 #include <filesystem>
 #include <functional>
 
-#include "comm/group.hpp"
-#include "relight/checkpoint.hpp"
+#include "base/clock.hpp"
+#include "base/directory.hpp"
+#include "checkpoint/arrangement.hpp"
+#include "io/shared_file.hpp"
 
 namespace relight::detail {
+
+class BackgroundSave;
+class Staging;
+
+/// What a State keeps from save to save.
+struct SaveMemory {
+  static SaveMemory& of(const State& state);
+
+  std::shared_ptr<SavePlan> plan;
+  std::shared_ptr<Staging> staging;
+  std::shared_ptr<BackgroundSave> in_flight;
+};
 
 /// What a Run adds to a save. Only rank 0's matter.
 struct SaveExtras {
@@ -14,8 +28,65 @@ struct SaveExtras {
   Value run_summary{};
   Value config{};
   Value provenance{};
-  /// Runs on rank 0 when the new file is whole and durable, just before it gets its name.
+  /// Runs when the new file is whole and durable, just before it gets its name.
   std::function<void(bool finite)> before_commit{};
+  std::function<void(const SaveReport&)> after_commit{};
+};
+
+/// One save, phase by phase, in the order of the declarations. Each is collective, and ends with
+/// the ranks in agreement. After the constructor, another thread and group may take over.
+class Save {
+ public:
+  /// Has the state declare its entries.
+  Save(Group& group, std::filesystem::path path, const State& state, SaveOptions options,
+       SaveExtras extras, bool in_background);
+
+  /// Its tensors may be replaced with copies until `arrange`.
+  Snapshot& snapshot() { return snapshot_; }
+  [[nodiscard]] const SavePlan& plan() const { return *plan_; }
+  [[nodiscard]] bool plan_is_new() const { return plan_is_new_; }
+  /// Adds the time of `work` to the report.
+  void phase(const char* name, const std::function<void()>& work);
+
+  void arrange(Group& group, const Hdf5Thread& hdf5_thread);
+  void open(Group& group);
+  /// Writes the regions in which any rank has an urgent piece.
+  void write_first(const std::function<bool(const Piece&)>& is_urgent);
+  /// Writes all other regions, and syncs.
+  void write_rest();
+  SaveReport commit(Group& group);
+  /// Local. Frees the disk of a failed save before this is destroyed.
+  void discard_temporary() {
+    file_.reset();
+    temporary_.reset();
+  }
+
+ private:
+  void describe(Group& group, const State& state, bool in_background);
+  NameSet compare_replicas(Group& group);
+  void create_temporary();
+  void write(std::span<const Region> regions);
+  void read_back(Group& group);
+  void seal_and_rename();
+
+  Stopwatch stopwatch_;
+  std::filesystem::path path_;
+  SaveOptions options_;
+  SaveExtras extras_;
+  SaveReport report_;
+
+  Snapshot snapshot_;
+  std::shared_ptr<SavePlan> plan_;
+  bool plan_is_new_ = false;
+  std::unique_ptr<Arrangement> arrangement_;
+  /// Only on rank 0.
+  std::unique_ptr<TemporaryName> temporary_;
+  std::filesystem::path temporary_path_;
+  std::unique_ptr<SharedFile> file_;
+  std::vector<Piece> pieces_;
+  /// Those that are written are no longer routed.
+  std::vector<Region> unwritten_;
+  std::vector<std::uint32_t> crcs_;
 };
 
 SaveReport save_file(Group& group, const std::filesystem::path& path, const State& state,

@@ -171,7 +171,7 @@ void adopt_answers(const Verdicts& verdicts, const Snapshot& snapshot, SavePlan&
 
 }  // namespace
 
-void update_plan(Group& group, const Snapshot& snapshot, std::shared_ptr<SavePlan>& plan) {
+bool update_plan(Group& group, const Snapshot& snapshot, std::shared_ptr<SavePlan>& plan) {
   const std::vector<Question> questions = questions_about(snapshot);
   Packer description;
   description.put(group.rank()).put(group.size()).put(snapshot.tensors.size());
@@ -179,7 +179,7 @@ void update_plan(Group& group, const Snapshot& snapshot, std::shared_ptr<SavePla
 
   // The id shows that all ranks' plans are from the same save, whatever communicator they used.
   const bool unchanged = plan && plan->own_description == description.bytes();
-  if (group.all_equal(unchanged ? plan->id : 0) && unchanged) return;
+  if (group.all_equal(unchanged ? plan->id : 0) && unchanged) return false;
 
   plan.reset();
   SavePlan fresh;
@@ -190,6 +190,7 @@ void update_plan(Group& group, const Snapshot& snapshot, std::shared_ptr<SavePla
   fresh.id = group.is_root() ? unique_number() | 1 : 0;
   group.all_reduce({&fresh.id, 1}, Group::Reduction::max);
   plan = std::make_shared<SavePlan>(std::move(fresh));
+  return true;
 }
 
 }  // namespace relight::detail

@@ -45,6 +45,7 @@ struct SavePlan {
 
 /// Keeps `plan` if no rank's description has changed, and else makes a new one. Collective.
 /// Throws UsageError if the ranks contradict each other.
-void update_plan(Group& group, const Snapshot& snapshot, std::shared_ptr<SavePlan>& plan);
+/// Returns whether the plan is new.
+bool update_plan(Group& group, const Snapshot& snapshot, std::shared_ptr<SavePlan>& plan);
 
 }  // namespace relight::detail

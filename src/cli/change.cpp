@@ -64,6 +64,14 @@ Result set_pin(const std::string& checkpoint, bool pinned) {
           {cat(outcome, " step ", found->step(), " (", found->path.native(), ")")}};
 }
 
+Result send_request(const std::string& run, const std::string& what) {
+  const Catalog catalog = open_run(run);
+  request(catalog.directory, what == "save" ? Request::save : Request::stop);
+  return {{{"request", what}},
+          {cat("The job will ", what == "save" ? "save" : "save and stop",
+               " after its current step. If none is running, the next one will.")}};
+}
+
 Result rollback(const std::string& run, const std::string& to, double wait_seconds) {
   const DirectoryLock lock(open_run(run).directory, to_milliseconds(wait_seconds));
   Catalog catalog = open_run(run);

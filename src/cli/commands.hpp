@@ -26,6 +26,8 @@ struct WhyOptions {
 Result why(const std::string& checkpoint, const WhyOptions& options);
 
 Result set_pin(const std::string& checkpoint, bool pinned);
+/// `what` is `save` or `stop`.
+Result send_request(const std::string& run, const std::string& what);
 Result rollback(const std::string& run, const std::string& to, double wait_seconds);
 
 struct GcOptions {

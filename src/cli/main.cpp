@@ -81,6 +81,12 @@ class CommandLine {
     add("unpin", "Take a pin off; works during a run", "CHECKPOINT",
         [this] { return set_pin(operand_, false); });
 
+    add("request", "Ask a running job to save, or to save and stop for good", "RUN",
+        [this] { return send_request(operand_, other_); })
+        .add_option("WHAT", other_)
+        ->required()
+        ->check(CLI::IsMember({"save", "stop"}));
+
     CLI::App& back = add("rollback", "Move all later checkpoints to abandoned/", "RUN",
                          [this] { return rollback(operand_, other_, gc_.wait_seconds); });
     back.add_option("--to", other_, "best, permanent, a step or a file")->required();

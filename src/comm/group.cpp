@@ -1,6 +1,11 @@
 #include "comm/group.hpp"
 
+#include <algorithm>
 #include <array>
+#include <cstring>
+#include <numeric>
+
+#include "base/worker.hpp"
 
 namespace relight {
 namespace detail {
@@ -8,19 +13,68 @@ namespace {
 
 class SoloGroup final : public Group {
  public:
-  SoloGroup() : Group(0, 1) {}
+  explicit SoloGroup(const Worker* worker = nullptr) : Group(0, 1), worker_(worker) {}
 
-  void broadcast(std::string& /*bytes*/, int /*root*/) override {}
-  void all_reduce(std::span<std::uint64_t> /*numbers*/, Reduction /*reduction*/) override {}
-  std::vector<std::string_view> exchange(std::span<const std::string_view> outgoing,
-                                         Buffer& /*storage*/) override {
-    return {outgoing.front()};
+  void broadcast_bytes(std::span<char> /*bytes*/, int /*root*/) override {}
+  void all_reduce(std::span<std::uint64_t> /*numbers*/, Reduction /*reduction*/) override {
+    throw_if_abandoned();
+  }
+  void all_to_all(std::span<std::uint64_t> /*numbers*/) override {}
+  void send_receive(std::span<const Message> sends, std::span<const Message> receives) override {
+    for (std::size_t i = 0; i < sends.size(); ++i)
+      std::memcpy(receives[i].data, sends[i].data, sends[i].size);
   }
   void close() override {}
-  [[nodiscard]] std::optional<MPI_Comm> mpi_comm() const override { return std::nullopt; }
+
+  std::unique_ptr<Group> for_background(Worker& worker) override {
+    return std::make_unique<SoloGroup>(&worker);
+  }
+  void throw_if_abandoned() const override {
+    if (worker_ != nullptr) worker_->throw_if_abandoned();
+  }
+
+ private:
+  const Worker* worker_;
 };
 
 }  // namespace
+
+std::unique_ptr<Group> Group::for_background(Worker& /*worker*/) {
+  throw UsageError("this kind of communicator cannot save in the background");
+}
+
+void Group::broadcast(std::string& bytes, int root) {
+  std::uint64_t size = bytes.size();
+  broadcast_bytes({reinterpret_cast<char*>(&size), sizeof size}, root);
+  bytes.resize(size);
+  if (size > 0) broadcast_bytes(bytes, root);
+}
+
+std::vector<std::string_view> Group::exchange(std::span<const std::string_view> outgoing,
+                                              Buffer& storage) {
+  const auto self = static_cast<std::size_t>(rank_);
+  std::vector<std::uint64_t> sizes(outgoing.size());
+  std::ranges::transform(outgoing, sizes.begin(), &std::string_view::size);
+  sizes[self] = 0;
+  all_to_all(sizes);
+
+  char* free_space = storage.reserve(std::reduce(sizes.begin(), sizes.end()));
+  std::vector<std::string_view> incoming(outgoing.size());
+  std::vector<Message> sends;
+  std::vector<Message> receives;
+  for (int peer = 0; peer < size_; ++peer) {
+    const auto at = static_cast<std::size_t>(peer);
+    incoming[at] = {free_space, sizes[at]};
+    if (sizes[at] > 0) receives.push_back({peer, free_space, sizes[at]});
+    free_space += sizes[at];
+    if (at != self && !outgoing[at].empty()) {
+      sends.push_back({peer, const_cast<char*>(outgoing[at].data()), outgoing[at].size()});
+    }
+  }
+  send_receive(sends, receives);
+  incoming[self] = outgoing[self];
+  return incoming;
+}
 
 bool Group::any(bool flag) {
   std::uint64_t number = flag ? 1 : 0;

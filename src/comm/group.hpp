@@ -14,6 +14,8 @@
 
 namespace relight::detail {
 
+class Worker;
+
 /// The few collectives that Relight needs. All ranks call them in the same order.
 class Group {
  public:
@@ -32,16 +34,38 @@ class Group {
   [[nodiscard]] int size() const { return size_; }
   [[nodiscard]] bool is_root() const { return rank_ == 0; }
 
-  virtual void broadcast(std::string& bytes, int root) = 0;
+  struct Message {
+    int peer = 0;
+    char* data = nullptr;
+    std::size_t size = 0;
+  };
+
+  virtual void broadcast_bytes(std::span<char> bytes, int root) = 0;
   virtual void all_reduce(std::span<std::uint64_t> numbers, Reduction reduction) = 0;
+  /// Number r goes to rank r, and is replaced by the one from there.
+  virtual void all_to_all(std::span<std::uint64_t> numbers) = 0;
+  /// Only the peers take part. Between two ranks, messages match in order, and in size.
+  virtual void send_receive(std::span<const Message> sends, std::span<const Message> receives) = 0;
+  virtual void close() = 0;
+
+  /// `any` in two halves, between which other calls may come. By default it waits in the second.
+  virtual void start_any(bool flag) { started_flag_ = flag; }
+  virtual bool finish_any() { return any(started_flag_); }
+
+  /// The same ranks again, for calls from the worker's job, which sleep while they wait. The
+  /// owner closes it. Throws UsageError unless the kind of group has that.
+  virtual std::unique_ptr<Group> for_background(Worker& worker);
+  /// For long work between calls.
+  virtual void throw_if_abandoned() const {}
+
+  /// For MPI-IO, if these ranks are MPI's.
+  [[nodiscard]] virtual std::optional<MPI_Comm> mpi_comm() const { return std::nullopt; }
+
+  void broadcast(std::string& bytes, int root);
   /// Sends `outgoing[r]` to rank r and returns what each rank sent here. The results point into
   /// `storage`, except that a rank's message to itself is not copied.
-  virtual std::vector<std::string_view> exchange(std::span<const std::string_view> outgoing,
-                                                 Buffer& storage) = 0;
-  virtual void close() = 0;
-  /// For MPI-IO, if these ranks are MPI's.
-  [[nodiscard]] virtual std::optional<MPI_Comm> mpi_comm() const = 0;
-
+  std::vector<std::string_view> exchange(std::span<const std::string_view> outgoing,
+                                         Buffer& storage);
   bool any(bool flag);
   /// Whether every rank passed the same number.
   bool all_equal(std::uint64_t number);
@@ -51,6 +75,7 @@ class Group {
  private:
   int rank_;
   int size_;
+  bool started_flag_ = false;
 };
 
 /// MPI need not be running.

@@ -13,22 +13,6 @@ namespace {
 constexpr std::uint64_t round_budget_bytes = 32 << 20;
 constexpr std::size_t crc_bytes = sizeof(std::uint32_t);
 
-/// A message ends in its own CRC, so that the file's checksums vouch for each holder's copy too.
-std::string_view close_message(char* begin, char* end) {
-  const auto size = static_cast<std::size_t>(end - begin);
-  const std::uint32_t crc = crc32({begin, size});
-  std::memcpy(end, &crc, crc_bytes);
-  return {begin, size + crc_bytes};
-}
-
-std::string_view open_message(std::string_view message, std::size_t sender) {
-  const std::string_view body = message.substr(0, message.size() - crc_bytes);
-  if (Unpacker(message.substr(body.size())).get<std::uint32_t>() != crc32(body)) {
-    throw IoError(cat("bytes from rank ", sender, " changed on their way"));
-  }
-  return body;
-}
-
 /// Calls `visit(layout in the file, positions)` for each slice that `list_slices` wrote.
 template <class Visit>
 void for_each_listed(std::string_view list, Visit visit) {
@@ -41,16 +25,21 @@ void for_each_listed(std::string_view list, Visit visit) {
 class Aggregation {
  public:
   Aggregation(Group& group, std::size_t aggregators, const MoveWindows& move_windows,
-              Transfer& transfer)
+              const Announce& announce, Transfer& transfer)
       : group_(group),
         aggregators_(aggregators),
         move_windows_(move_windows),
+        announce_(announce),
         transfer_(transfer),
         windows_(plan_windows(transfer.regions(), transfer.pieces())) {}
 
   void run() {
     if (windows_.empty()) return;
-    on_all(group_, [&] { window_bytes_ = window_.reserve(window_bytes + largest_element_bytes); });
+    on_all(group_, [&] {
+      window_bytes_ = window_.reserve(window_bytes + largest_element_bytes);
+      if (!announce_ || self_ >= aggregators_) return;
+      for (std::size_t i = self_; i < windows_.size(); i += aggregators_) announce_(windows_[i]);
+    });
     const std::size_t per_round = choose_windows_per_round();
     for (std::size_t first = 0, round = 1; first < windows_.size(); first += per_round, ++round) {
       const auto windows =
@@ -70,6 +59,24 @@ class Aggregation {
 
  private:
   using Round = std::span<const Window* const>;
+
+  /// A message ends in its own CRC, so that the file's checksums vouch for each holder's copy too.
+  [[nodiscard]] std::string_view close_message(char* begin, char* end, std::size_t receiver) const {
+    const auto size = static_cast<std::size_t>(end - begin);
+    if (receiver == self_) return {begin, size};
+    const std::uint32_t crc = crc32({begin, size});
+    std::memcpy(end, &crc, crc_bytes);
+    return {begin, size + crc_bytes};
+  }
+
+  [[nodiscard]] std::string_view open_message(std::string_view message, std::size_t sender) const {
+    if (sender == self_) return message;
+    const std::string_view body = message.substr(0, message.size() - crc_bytes);
+    if (Unpacker(message.substr(body.size())).get<std::uint32_t>() != crc32(body)) {
+      throw IoError(cat("bytes from rank ", sender, " changed on their way"));
+    }
+    return body;
+  }
 
   /// One window for every aggregator, unless some rank holds too much of them.
   std::size_t choose_windows_per_round() {
@@ -137,7 +144,7 @@ class Aggregation {
         transfer_.note_elements(memory.dtype(), {next, slice.positions.size()});
         next += slice.positions.size();
       }
-      messages[owner] = close_message(begin, next);
+      messages[owner] = close_message(begin, next, owner);
       next += crc_bytes;
     }
     return messages;
@@ -194,7 +201,7 @@ class Aggregation {
         layout.gather(positions, window_bytes_, next, window.file_range().begin);
         next += positions.size();
       });
-      replies[rank] = close_message(begin, next);
+      replies[rank] = close_message(begin, next, rank);
       next += crc_bytes;
     }
     return replies;
@@ -216,6 +223,7 @@ class Aggregation {
   std::size_t self_ = static_cast<std::size_t>(group_.rank());
   std::size_t aggregators_;
   const MoveWindows& move_windows_;
+  const Announce& announce_;
   Transfer& transfer_;
   std::vector<Window> windows_;
   Outcome outcome_;
@@ -229,8 +237,8 @@ class Aggregation {
 }  // namespace
 
 void move_aggregated(Group& group, std::size_t aggregators, const MoveWindows& move_windows,
-                     Transfer& transfer) {
-  Aggregation(group, aggregators, move_windows, transfer).run();
+                     const Announce& announce, Transfer& transfer) {
+  Aggregation(group, aggregators, move_windows, announce, transfer).run();
 }
 
 }  // namespace relight::detail

@@ -117,6 +117,7 @@ class CollectiveMover {
  public:
   CollectiveMover(Group& group, const File& file, const IoTuning& tuning, Transfer& transfer)
       : group_(group),
+        posix_file_(file),
         path_(file.path()),
         alias_(alias_if_needed(group, file)),
         transfer_(transfer),
@@ -136,7 +137,7 @@ class CollectiveMover {
   void run() {
     move_in_place();
     move_aggregated(group_, static_cast<std::size_t>(group_.size()),
-                    std::bind_front(&CollectiveMover::move_windows, this), transfer_);
+                    std::bind_front(&CollectiveMover::move_windows, this), nullptr, transfer_);
     together([&] {
       if (dataset_) dataset_->close();
     });
@@ -199,8 +200,10 @@ class CollectiveMover {
     const Range positions = chunk.slice.positions;
     const auto move_and_note = [&](char* bytes) {
       dataset.move({&chunk.box, 1}, bytes);
-      transfer_.note_piece(chunk.slice.piece, piece.in_file(transfer_.region_of(piece)), positions,
-                           bytes);
+      const Strided layout = piece.in_file(transfer_.region_of(piece));
+      start_writeback({static_cast<std::uint64_t>(layout.offset_at(positions.begin)),
+                       static_cast<std::uint64_t>(layout.offset_at(positions.end - 1)) + 1});
+      transfer_.note_piece(chunk.slice.piece, layout, positions, bytes);
     };
     const TensorBytes memory(piece.memory);
     if (transfer_.writing()) {
@@ -227,9 +230,18 @@ class CollectiveMover {
       char* start = range.size() > 0 ? bytes + (range.begin - own->file_range().begin) : nullptr;
       together([&] { dataset.move(boxes_in_dataset(region, range), start); });
     }
+    if (own != nullptr) start_writeback(own->file_range());
+  }
+
+  /// MPI-IO leaves it all to the final sync. This helps wherever its writer shares our host.
+  void start_writeback(Range range) const {
+    // Small ranges share their pages with others, which would be written again and again.
+    if (transfer_.writing() && range.size() >= (256 << 10))
+      posix_file_.start_writeback(range.begin, range.size());
   }
 
   Group& group_;
+  const File& posix_file_;
   const std::filesystem::path& path_;
   std::optional<File> alias_;
   Transfer& transfer_;

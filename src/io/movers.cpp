@@ -21,48 +21,30 @@ std::vector<std::uint32_t> combine_crcs(Group& group, const Transfer& transfer, 
 
 std::size_t region_of_topic(std::string_view topic) { return Unpacker(topic).get<std::size_t>(); }
 
-/// Routes the regions that are asked for, and returns each piece's holding.
-std::vector<Holding> route_reads(const SharedFile& file, std::span<Region> regions,
-                                 std::span<const Piece> pieces) {
-  std::vector<Question> questions;
-  questions.reserve(pieces.size());
-  for (const Piece& piece : pieces) {
-    Packer box;
-    pack_box(box, piece.box);
-    questions.push_back({Packer().put(piece.region).take(), box.take()});
-  }
-  const auto judge = [&](std::string_view topic, std::span<Asked> asked) {
-    std::vector<Box> boxes;
-    for (const Asked& question : asked) {
-      Unpacker in(question.body);
-      boxes.push_back(unpack_box(in));
+/// Tells each holder its place among the holders of its box, and its partners.
+void answer_holders(const Census& census, std::span<Asked> asked) {
+  std::vector<std::vector<int>> ranks(census.distinct.size());
+  for (std::size_t i = 0; i < asked.size(); ++i)
+    ranks[census.holdings[i].box].push_back(asked[i].rank);
+  for (std::size_t i = 0; i < asked.size(); ++i) {
+    const Holding& holding = census.holdings[i];
+    Packer answer;
+    holding.pack(answer);
+    for (std::uint32_t distance = 1; distance < holding.holders; distance *= 2) {
+      answer.put(
+          ranks[holding.box][(holding.holder + holding.holders - distance) % holding.holders]);
+      answer.put(ranks[holding.box][(holding.holder + distance) % holding.holders]);
     }
-    const Census census(boxes);
-    for (std::size_t i = 0; i < asked.size(); ++i) {
-      Packer answer;
-      census.holdings[i].pack(answer);
-      asked[i].answer = answer.take();
-    }
-    const Region& region = regions[region_of_topic(topic)];
-    // A whole tensor takes one read, however small it is.
-    const Grain grain =
-        census.distinct.size() == 1 ? Grain::coarse : census.grain(region.dtype, region.shape);
-    // With gaps or overlaps, the pieces' CRCs would not add up to the region's.
-    const Route route = tiling_flaw(region.shape, census.distinct) ? Route::aggregated
-                                                                   : route_for(file.io(), grain);
-    return Packer().put(route).take();
-  };
-  const Verdicts verdicts = consult(file.group(), questions, judge);
-  for (const auto& [topic, finding] : verdicts.findings) {
-    regions[region_of_topic(topic)].route = Unpacker(finding).get<Route>();
+    asked[i].answer = answer.take();
   }
-  std::vector<Holding> holdings;
-  holdings.reserve(pieces.size());
-  for (const std::string& answer : verdicts.answers) {
-    Unpacker in(answer);
-    holdings.push_back(Holding::unpack(in));
-  }
-  return holdings;
+}
+
+Route route_for_read(Io io, const Region& region, const Census& census) {
+  // With gaps or overlaps, the pieces' CRCs would not add up to the region's.
+  if (tiling_flaw(region.shape, census.distinct)) return Route::aggregated;
+  // A whole tensor takes one read, however small it is.
+  return route_for(
+      io, census.distinct.size() == 1 ? Grain::coarse : census.grain(region.dtype, region.shape));
 }
 
 std::vector<std::size_t> wrong_regions(Group& group, const Transfer& transfer,
@@ -107,9 +89,47 @@ Written write_regions(SharedFile& file, std::span<const Region> regions,
           !file.group().any(!transfer.finite())};
 }
 
+std::vector<Holding> plan_reads(Group& group, Io io, std::span<Region> regions,
+                                std::span<Piece> pieces) {
+  std::vector<Question> questions;
+  questions.reserve(pieces.size());
+  for (const Piece& piece : pieces) {
+    Packer box;
+    pack_box(box, piece.box);
+    questions.push_back({Packer().put(piece.region).take(), box.take()});
+  }
+  const auto judge = [&](std::string_view topic, std::span<Asked> asked) {
+    std::vector<Box> boxes;
+    for (const Asked& question : asked) {
+      Unpacker in(question.body);
+      boxes.push_back(unpack_box(in));
+    }
+    const Census census(boxes);
+    answer_holders(census, asked);
+    return Packer().put(route_for_read(io, regions[region_of_topic(topic)], census)).take();
+  };
+  const Verdicts verdicts = consult(group, questions, judge);
+  for (const auto& [topic, finding] : verdicts.findings) {
+    regions[region_of_topic(topic)].route = Unpacker(finding).get<Route>();
+  }
+
+  std::vector<Holding> holdings;
+  holdings.reserve(pieces.size());
+  for (std::size_t i = 0; i < pieces.size(); ++i) {
+    Unpacker in(verdicts.answers[i]);
+    const Holding& holding = holdings.emplace_back(Holding::unpack(in));
+    // On the other routes, aggregators read the bytes once.
+    if (io != Io::direct || regions[pieces[i].region].route != Route::in_place) continue;
+    pieces[i].share = holding.holder;
+    pieces[i].sharers = holding.holders;
+    while (!in.done()) pieces[i].partners.push_back({in.get<int>(), in.get<int>()});
+  }
+  return holdings;
+}
+
 std::vector<std::size_t> read_regions(SharedFile& file, std::vector<Region> regions,
-                                      std::span<const Piece> pieces) {
-  const std::vector<Holding> holdings = route_reads(file, regions, pieces);
+                                      std::vector<Piece> pieces) {
+  const std::vector<Holding> holdings = plan_reads(file.group(), file.io(), regions, pieces);
   Transfer transfer(Direction::read, regions, pieces);
   file.move(transfer);
   return wrong_regions(file.group(), transfer, holdings);

@@ -25,7 +25,12 @@ Written write_regions(SharedFile& file, std::span<const Region> regions,
 /// Fills the pieces, which may overlap and leave gaps, and verifies the whole of every region
 /// that any rank has a piece of. Returns the regions of which some copy is wrong.
 std::vector<std::size_t> read_regions(SharedFile& file, std::vector<Region> regions,
-                                      std::span<const Piece> pieces);
+                                      std::vector<Piece> pieces);
+
+/// Its first step: routes the regions that are asked for, and shares out the reading of each box
+/// among its holders. Returns each piece's holding.
+std::vector<Holding> plan_reads(Group& group, Io io, std::span<Region> regions,
+                                std::span<Piece> pieces);
 
 /// Those of the `chosen` regions whose bytes in the file do not match their CRC. Ranks may choose
 /// different ones.

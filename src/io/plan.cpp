@@ -19,27 +19,12 @@ Range part_in_window(Range region, std::uint64_t window) {
   return {cut(window * window_bytes), cut((window + 1) * window_bytes)};
 }
 
-/// Calls `visit(window number, positions)` for each window that has bytes of the piece.
-template <class Visit>
-void for_each_window(const Piece& piece, const Region& region, Visit visit) {
-  const Strided layout = piece.in_file(region);
-  const Range range = region.file_range();
-  for (std::uint64_t position = 0; position < layout.size();) {
-    const auto offset = static_cast<std::uint64_t>(layout.offset_at(position));
-    std::uint64_t window = offset / window_bytes;
-    if (offset < part_in_window(range, window).begin) --window;
-    const std::uint64_t end = layout.position_at(part_in_window(range, window).end);
-    visit(window, Range{position, end});
-    position = end;
-  }
-}
-
 /// A whole number of the largest slabs that fit, so that nearly every chunk is one box.
 std::uint64_t chunk_elements(const Piece& piece, const Region& region) {
   constexpr std::uint64_t least_bytes = 1 << 20;
   constexpr std::uint64_t most_bytes = 32 << 20;
   const std::uint64_t share =
-      (byte_count(region.dtype, piece.box.extent) + piece.writers - 1) / piece.writers;
+      (byte_count(region.dtype, piece.box.extent) + piece.sharers - 1) / piece.sharers;
   const std::uint64_t bytes = std::clamp(share, least_bytes, most_bytes);
   const std::uint64_t elements =
       round_up(bytes, largest_element_bytes) / element_bytes(region.dtype);
@@ -52,12 +37,35 @@ std::uint64_t chunk_elements(const Piece& piece, const Region& region) {
 
 }  // namespace
 
-std::vector<Range> own_share(const Piece& piece, const Region& region) {
-  std::vector<Range> share;
-  for_each_window(piece, region, [&](std::uint64_t window, Range positions) {
-    if (window % piece.writers == piece.writer) share.push_back(positions);
-  });
-  return share;
+void for_each_window(const Piece& piece, const Region& region, const WindowVisitor& visit) {
+  const Strided layout = piece.in_file(region);
+  const Range range = region.file_range();
+  for (std::uint64_t position = 0; position < layout.size();) {
+    const auto offset = static_cast<std::uint64_t>(layout.offset_at(position));
+    std::uint64_t window = offset / window_bytes;
+    if (offset < part_in_window(range, window).begin) --window;
+    const std::uint64_t end = layout.position_at(part_in_window(range, window).end);
+    visit(window, Range{position, end});
+    position = end;
+  }
+}
+
+std::vector<Slice> plan_own_slices(std::span<const Region> regions, std::span<const Piece> pieces) {
+  std::vector<std::size_t> order;
+  for (std::size_t i = 0; i < pieces.size(); ++i) {
+    if (regions[pieces[i].region].route == Route::in_place) order.push_back(i);
+  }
+  std::ranges::stable_sort(order, {},
+                           [&](std::size_t i) { return regions[pieces[i].region].file_offset; });
+
+  std::vector<Slice> slices;
+  for (const std::size_t i : order) {
+    const Piece& piece = pieces[i];
+    for_each_window(piece, regions[piece.region], [&](std::uint64_t window, Range positions) {
+      if (window % piece.sharers == piece.share) slices.push_back({i, positions});
+    });
+  }
+  return slices;
 }
 
 std::vector<Range> Window::extents() const {
@@ -102,7 +110,7 @@ std::vector<Window> plan_windows(std::span<const Region> regions, std::span<cons
       const auto at =
           static_cast<std::size_t>(std::ranges::lower_bound(numbers, number) - numbers.begin());
       // If all ranks hold the box, this picks the aggregator itself, and nothing travels.
-      if (at % piece.writers != piece.writer) return;
+      if (at % piece.sharers != piece.share) return;
       windows[at].slices.push_back({i, positions});
       windows[at].slice_bytes += positions.size();
     });
@@ -125,7 +133,7 @@ std::vector<Chunk> plan_chunks(std::size_t index, const Piece& piece, const Regi
   const std::uint64_t step = chunk_elements(piece, region);
   const std::uint64_t total = element_count(piece.box.extent);
   std::vector<Chunk> chunks;
-  for (std::uint64_t first = piece.writer * step; first < total; first += piece.writers * step) {
+  for (std::uint64_t first = piece.share * step; first < total; first += piece.sharers * step) {
     std::uint64_t position = first * element_bytes(region.dtype);
     for (Box& box : boxes_of_range(piece.box.extent, first, std::min(step, total - first))) {
       for (std::size_t d = 0; d < box.offset.size(); ++d) {

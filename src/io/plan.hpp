@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -19,8 +20,12 @@ struct Slice {
   Range positions{};
 };
 
-/// The slices of one piece that its rank writes in place, each within one window.
-std::vector<Range> own_share(const Piece& piece, const Region& region);
+/// Gets the number and the piece's positions of each window that has bytes of the piece.
+using WindowVisitor = std::function<void(std::uint64_t, Range)>;
+void for_each_window(const Piece& piece, const Region& region, const WindowVisitor& visit);
+
+/// What this rank moves in place, in file order. Each slice lies within one window.
+std::vector<Slice> plan_own_slices(std::span<const Region> regions, std::span<const Piece> pieces);
 
 /// One window's part of the aggregated regions.
 struct Window {

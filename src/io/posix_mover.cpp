@@ -1,8 +1,11 @@
 #include "io/posix_mover.hpp"
 
 #include <algorithm>
+#include <atomic>
 
 #include "io/aggregation.hpp"
+#include "io/reader.hpp"
+#include "io/relay.hpp"
 #include "state/tensor_bytes.hpp"
 
 namespace relight::detail {
@@ -11,78 +14,102 @@ namespace {
 /// Small enough to be in the cache when its CRC is taken.
 constexpr std::uint64_t read_block_bytes = 512 << 10;
 
-std::vector<std::size_t> pieces_in_file_order(const Transfer& transfer) {
-  std::vector<std::size_t> order;
-  for (std::size_t i = 0; i < transfer.pieces().size(); ++i) {
-    if (transfer.region_of(transfer.pieces()[i]).route == Route::in_place) order.push_back(i);
-  }
-  std::ranges::stable_sort(order, {}, [&](std::size_t i) {
-    return transfer.region_of(transfer.pieces()[i]).file_offset;
+void write_slice(const File& file, Transfer& transfer, const Slice& slice, Buffer& staging) {
+  const Piece& piece = transfer.pieces()[slice.piece];
+  const Strided layout = piece.in_file(transfer.region_of(piece));
+  std::string_view bytes = TensorBytes(piece.memory).read(slice.positions, staging);
+  transfer.note_piece(slice.piece, layout, slice.positions, bytes.data());
+  layout.for_each_run(slice.positions, [&](std::int64_t offset, std::uint64_t size) {
+    file.write_at(static_cast<std::uint64_t>(offset), bytes.substr(0, size));
+    file.start_writeback(static_cast<std::uint64_t>(offset), size);
+    bytes.remove_prefix(size);
   });
-  return order;
 }
 
-void write_in_place(const File& file, Transfer& transfer) {
-  Buffer staging;
-  for (const std::size_t i : pieces_in_file_order(transfer)) {
-    const Piece& piece = transfer.pieces()[i];
-    const Strided layout = piece.in_file(transfer.region_of(piece));
-    const TensorBytes memory(piece.memory);
-    for (const Range& positions : own_share(piece, transfer.region_of(piece))) {
-      std::string_view bytes = memory.read(positions, staging);
-      transfer.note_piece(i, layout, positions, bytes.data());
-      layout.for_each_run(positions, [&](std::int64_t offset, std::uint64_t size) {
-        file.write_at(static_cast<std::uint64_t>(offset), bytes.substr(0, size));
-        file.start_writeback(static_cast<std::uint64_t>(offset), size);
-        bytes.remove_prefix(size);
-      });
-    }
-  }
-}
-
-void read_in_place(const File& file, Transfer& transfer) {
-  Buffer staging;
-  for (const std::size_t i : pieces_in_file_order(transfer)) {
-    const Piece& piece = transfer.pieces()[i];
-    const Strided layout = piece.in_file(transfer.region_of(piece));
-    const TensorBytes memory(piece.memory);
-    for_each_block({0, layout.size()}, read_block_bytes, [&](Range positions) {
-      memory.fill(positions, staging, [&](char* bytes) {
-        char* next = bytes;
-        layout.for_each_run(positions, [&](std::int64_t offset, std::uint64_t size) {
-          file.read_at(static_cast<std::uint64_t>(offset), next, size);
-          next += size;
-        });
-        transfer.note_piece(i, layout, positions, bytes);
-      });
+void read_slice(Reader& reader, Transfer& transfer, const Slice& slice, Buffer& staging) {
+  const Piece& piece = transfer.pieces()[slice.piece];
+  const Strided layout = piece.in_file(transfer.region_of(piece));
+  const TensorBytes memory(piece.memory);
+  for_each_block(slice.positions, read_block_bytes, [&](Range positions) {
+    memory.fill(positions, staging, [&](char* bytes) {
+      reader.read(layout, positions, bytes);
+      transfer.note_piece(slice.piece, layout, positions, bytes);
     });
-  }
+  });
 }
 
-void move_window(const File& file, bool writing, const Window& window, char* bytes) {
-  for (const Range& extent : window.extents()) {
-    char* start = bytes + (extent.begin - window.file_range().begin);
-    if (writing) {
-      file.write_at(extent.begin, {start, extent.size()});
-      file.start_writeback(extent.begin, extent.size());
-    } else {
-      file.read_at(extent.begin, start, extent.size());
-    }
+template <class Move>
+void share_out(std::span<const Slice> slices, int threads, Transfer& transfer, Move move) {
+  std::atomic<std::size_t> next = 0;
+  transfer.in_threads(std::min(slices.size(), static_cast<std::size_t>(threads)),
+                      [&](Transfer& part) {
+                        Buffer staging;
+                        for (std::size_t i = next++; i < slices.size(); i = next++)
+                          move(part, slices[i], staging);
+                      });
+}
+
+void write_in_place(const Group& group, int threads, const File& file, Transfer& transfer) {
+  share_out(plan_own_slices(transfer.regions(), transfer.pieces()), threads, transfer,
+            [&](Transfer& part, const Slice& slice, Buffer& staging) {
+              group.throw_if_abandoned();
+              write_slice(file, part, slice, staging);
+            });
+}
+
+/// Only the pieces that no other rank wants.
+void read_in_place(std::optional<int> threads, const File& file, Transfer& transfer) {
+  std::vector<Slice> slices = plan_own_slices(transfer.regions(), transfer.pieces());
+  std::erase_if(slices,
+                [&](const Slice& slice) { return transfer.pieces()[slice.piece].sharers > 1; });
+  Reader reader(file, threads);
+  for (const Slice& slice : slices) {
+    const Piece& piece = transfer.pieces()[slice.piece];
+    reader.announce(piece.in_file(transfer.region_of(piece)), slice.positions);
   }
+  share_out(slices, reader.reads_ahead() ? 1 : threads.value_or(1), transfer,
+            std::bind_front(read_slice, std::ref(reader)));
+}
+
+void move_through_aggregators(Group& group, const PosixMovers& movers, const File* file,
+                              Transfer& transfer) {
+  std::optional<Reader> reader;
+  const auto announce = [&](const Window& window) {
+    if (transfer.writing()) return;
+    if (!reader) reader.emplace(*file, movers.threads);
+    for (const Range& extent : window.extents()) reader->announce(extent);
+  };
+  const auto move_window = [&](const Window& window, char* bytes) {
+    for (const Range& extent : window.extents()) {
+      char* start = bytes + (extent.begin - window.file_range().begin);
+      if (reader) {
+        reader->read(extent, start);
+      } else {
+        file->write_at(extent.begin, {start, extent.size()});
+        file->start_writeback(extent.begin, extent.size());
+      }
+    }
+  };
+  const auto move_own = [&](std::span<const Window> /*round*/, const Window* own, char* bytes,
+                            Outcome& outcome) {
+    if (own != nullptr) outcome.attempt([&] { move_window(*own, bytes); });
+  };
+  move_aggregated(group, movers.aggregators, move_own, announce, transfer);
 }
 
 }  // namespace
 
-void move_with_posix(Group& group, std::size_t aggregators, const File* file, Transfer& transfer) {
-  const auto move_own = [&](std::span<const Window> /*round*/, const Window* own, char* bytes,
-                            Outcome& outcome) {
-    if (own != nullptr)
-      outcome.attempt([&] { move_window(*file, transfer.writing(), *own, bytes); });
-  };
-  move_aggregated(group, aggregators, move_own, transfer);
-  on_all(group, [&] {
-    if (file != nullptr) (transfer.writing() ? write_in_place : read_in_place)(*file, transfer);
-  });
+void move_with_posix(Group& group, const PosixMovers& movers, const File* file,
+                     Transfer& transfer) {
+  move_through_aggregators(group, movers, file, transfer);
+  const auto moves_in_place = [](const Region& region) { return region.route == Route::in_place; };
+  if (std::ranges::none_of(transfer.regions(), moves_in_place)) return;
+  if (transfer.writing()) {
+    on_all(group, [&] { write_in_place(group, movers.threads.value_or(1), *file, transfer); });
+  } else {
+    read_and_relay(group, movers.threads, *file, transfer);
+    on_all(group, [&] { read_in_place(movers.threads, *file, transfer); });
+  }
 }
 
 }  // namespace relight::detail

@@ -6,8 +6,15 @@
 
 namespace relight::detail {
 
-/// Moves each region by its route, with POSIX calls. The first `aggregators` ranks, and all that
-/// have pieces to move in place, need `file`. Does not sync. Collective.
-void move_with_posix(Group& group, std::size_t aggregators, const File* file, Transfer& transfer);
+struct PosixMovers {
+  /// The first so many ranks.
+  std::size_t aggregators = 1;
+  /// Of this rank, for reading ahead and for the pieces that it moves in place.
+  std::optional<int> threads{};
+};
+
+/// Moves each region by its route, with POSIX calls. Aggregators need `file`, and so do all ranks
+/// if any region moves in place. Does not sync. Collective.
+void move_with_posix(Group& group, const PosixMovers& movers, const File* file, Transfer& transfer);
 
 }  // namespace relight::detail

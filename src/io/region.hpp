@@ -39,9 +39,15 @@ struct Piece {
   std::size_t region = 0;
   Box box{};
   TensorView memory{};
-  /// Of the ranks that share the writing of this box, which one this is.
-  std::uint32_t writer = 0;
-  std::uint32_t writers = 1;
+  /// Of the holders that share the writing or reading of this box, which one this is.
+  std::uint32_t share = 0;
+  std::uint32_t sharers = 1;
+  /// For a shared read: the ranks of the holders 1, 2, 4, ... places before and after this one.
+  struct Partners {
+    int to = 0;
+    int from = 0;
+  };
+  std::vector<Partners> partners{};
 
   [[nodiscard]] Strided in_file(const Region& of) const {
     return Strided::in_file(of.file_offset, of.dtype, of.shape, box);

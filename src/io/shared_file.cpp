@@ -4,7 +4,6 @@
 
 #include <array>
 #include <atomic>
-#include <bit>
 
 #include "base/clock.hpp"
 #include "base/directory.hpp"
@@ -39,6 +38,7 @@ SharedFile::SharedFile(Group& group, std::filesystem::path path, Direction direc
                        IoTuning tuning, const Likeness& likeness)
     : group_(group), path_(std::move(path)), io_(io), tuning_(std::move(tuning)) {
   const Site site = survey(group, path_);
+  on_one_host_ = site.one_host;
   const bool automatic = io == Io::automatic;
   if (automatic) io_ = choose_io(site, direction);
 
@@ -86,7 +86,7 @@ void SharedFile::move(Transfer& transfer) {
 
 void SharedFile::move_plainly(Transfer& transfer) {
   const auto aggregators = static_cast<std::size_t>(io_ == Io::gather ? 1 : group_.size());
-  move_with_posix(group_, aggregators, file_ ? &*file_ : nullptr, transfer);
+  move_with_posix(group_, {aggregators, tuning_.threads}, file_ ? &*file_ : nullptr, transfer);
 }
 
 void SharedFile::sync_and_close() {
@@ -96,23 +96,6 @@ void SharedFile::sync_and_close() {
     file_->sync();
     file_->close();
   });
-}
-
-void check_io_options(const Group& group, Io io, const IoTuning& tuning) {
-  name_of(io);  // refuses an unknown mode
-  if (io == Io::collective && !group.mpi_comm()) {
-    throw UsageError("io=collective needs an MPI communicator");
-  }
-  if (!std::has_single_bit(tuning.alignment_bytes) || tuning.alignment_bytes < 4096 ||
-      tuning.alignment_bytes > (1 << 30)) {
-    throw UsageError(cat("the alignment must be a power of two from 4 KiB to 1 GiB, not ",
-                         tuning.alignment_bytes));
-  }
-  if (tuning.collective_timeout.count() <= 0 || tuning.visibility_timeout.count() < 0) {
-    throw UsageError("collective_timeout must be positive, and visibility_timeout not negative");
-  }
-  check_hints(tuning);
-  Striping::from_hints(tuning.hints);
 }
 
 }  // namespace relight::detail

@@ -32,6 +32,9 @@ class SharedFile {
   /// aggregators has failed, and NFS clients that write into one page may undo each other.
   [[nodiscard]] bool needs_read_back() const { return io_ == Io::collective || incoherent_; }
 
+  /// Whether each rank sees the others' writes before they are synced.
+  [[nodiscard]] bool on_one_host() const { return on_one_host_; }
+
   /// Moves each region by its route.
   void move(Transfer& transfer);
   /// The same without MPI-IO, which does not report every failure.
@@ -49,10 +52,8 @@ class SharedFile {
   Io io_;
   IoTuning tuning_;
   bool incoherent_ = false;
+  bool on_one_host_ = false;
   std::optional<File> file_;
 };
-
-/// Throws UsageError. Local.
-void check_io_options(const Group& group, Io io, const IoTuning& tuning);
 
 }  // namespace relight::detail

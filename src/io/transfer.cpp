@@ -1,5 +1,8 @@
 #include "io/transfer.hpp"
 
+#include <list>
+
+#include "base/worker.hpp"
 #include "state/dtype.hpp"
 #include "state/tensor_bytes.hpp"
 
@@ -26,6 +29,38 @@ void Transfer::note_piece(std::size_t piece, const Strided& layout, Range positi
     });
     note_elements(pieces_[piece].memory.dtype, {block_start, block.size()});
   });
+}
+
+void Transfer::in_threads(std::size_t count, const std::function<void(Transfer&)>& work) {
+  struct Helper {
+    Transfer part;
+    std::exception_ptr error{};
+    std::thread thread{};
+  };
+  std::list<Helper> helpers;
+  std::exception_ptr error;
+  try {
+    for (std::size_t i = 1; i < count; ++i) {
+      Helper& helper = helpers.emplace_back(Helper{{direction_, regions_, pieces_}});
+      helper.thread = start_thread([&] {
+        try {
+          work(helper.part);
+        } catch (...) {
+          helper.error = std::current_exception();
+        }
+      });
+    }
+    work(*this);
+  } catch (...) {
+    error = std::current_exception();
+  }
+  for (Helper& helper : helpers) {
+    if (helper.thread.joinable()) helper.thread.join();
+    if (!error) error = helper.error;
+    for (std::size_t i = 0; i < by_piece_.size(); ++i) by_piece_[i].add(helper.part.by_piece_[i]);
+    finite_ = finite_ && helper.part.finite_;
+  }
+  if (error) std::rethrow_exception(error);
 }
 
 void Transfer::note_aggregated(std::size_t region, std::uint64_t file_offset,

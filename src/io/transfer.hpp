@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -27,6 +28,10 @@ class Transfer {
   void note_aggregated(std::size_t region, std::uint64_t file_offset, std::string_view bytes);
   /// Looks for NaN and infinities in bytes that are being saved.
   void note_elements(DType dtype, std::string_view bytes);
+
+  /// Runs `work` on so many threads, this one among them, each with a Transfer of its own for the
+  /// pieces. Then takes in what they have learned, or throws what one has thrown.
+  void in_threads(std::size_t count, const std::function<void(Transfer&)>& work);
 
   /// Parts of the regions' CRCs.
   [[nodiscard]] std::uint32_t piece_crc(std::size_t piece) const {

@@ -2,7 +2,9 @@
 
 #include <unistd.h>
 
+#include "base/clock.hpp"
 #include "base/directory.hpp"
+#include "base/environment.hpp"
 #include "base/hash.hpp"
 #include "base/log.hpp"
 #include "run/name_template.hpp"
@@ -18,6 +20,10 @@ void write_control(const std::filesystem::path& path, Value::Map fields) {
 
 std::filesystem::path pin_of(const std::filesystem::path& directory, const Checkpoint& checkpoint) {
   return directory / in_run::pins / checkpoint.record.id;
+}
+
+std::filesystem::path file_of(const std::filesystem::path& directory, Request what) {
+  return directory / in_run::requests / (what == Request::save ? "save" : "stop");
 }
 
 struct Stored {
@@ -82,6 +88,29 @@ void RunSettings::write(const std::filesystem::path& directory) const {
 std::filesystem::path RunSettings::recovery_directory(const std::filesystem::path& run) const {
   if (recovery_root.empty()) return run / in_run::recovery;
   return recovery_root / (recovery_name.empty() ? run_id : recovery_name);
+}
+
+void RunStatus::write(const std::filesystem::path& directory) const {
+  write_control(directory / in_run::status,
+                {{"launch", launch},
+                 {"state", state},
+                 {"reason", reason},
+                 {"step", step},
+                 {"time", unix_time()},
+                 {"slurm_job_id", environment_variable("SLURM_JOB_ID")}});
+}
+
+void request(const std::filesystem::path& directory, Request what) {
+  make_directories(directory / in_run::requests);
+  write_control(file_of(directory, what), {{"time", unix_time()}});
+}
+
+bool is_requested(const std::filesystem::path& directory, Request what) {
+  return ::access(file_of(directory, what).c_str(), F_OK) == 0;
+}
+
+void withdraw(const std::filesystem::path& directory, Request what) {
+  remove_file(file_of(directory, what));
 }
 
 std::set<std::string> pinned_ids(const std::filesystem::path& directory) {

@@ -17,6 +17,8 @@ inline constexpr const char* recovery = "recovery";
 inline constexpr const char* damaged = "damaged";
 inline constexpr const char* abandoned = "abandoned";
 inline constexpr const char* pins = "pins";
+inline constexpr const char* requests = "requests";
+inline constexpr const char* status = "status.json";
 inline constexpr const char* events = "events.jsonl";
 inline constexpr const char* config = "config.json";
 inline constexpr const char* settings = "run.json";
@@ -42,6 +44,26 @@ struct RunSettings {
   [[nodiscard]] std::filesystem::path recovery_directory(const std::filesystem::path& run) const;
   bool operator==(const RunSettings&) const = default;
 };
+
+/// status.json: what a job wrapper needs in order to decide on a requeue.
+struct RunStatus {
+  /// New for each started job.
+  std::string launch{};
+  /// `running`, `continue` or `done`.
+  std::string state{};
+  std::string reason{};
+  /// Of the latest checkpoint.
+  std::int64_t step = 0;
+
+  void write(const std::filesystem::path& directory) const;
+};
+
+// A request is a file in requests/. Making one needs no lock.
+enum class Request { save, stop };
+void request(const std::filesystem::path& directory, Request what);
+/// False if it cannot tell.
+bool is_requested(const std::filesystem::path& directory, Request what);
+void withdraw(const std::filesystem::path& directory, Request what);
 
 // A pin is a file in pins/, named by the checkpoint's id. Setting one needs no lock.
 std::set<std::string> pinned_ids(const std::filesystem::path& directory);

@@ -25,7 +25,7 @@ const std::filesystem::path& created(const std::filesystem::path& directory) {
 /// A directory that no Run has used may hold files of the user's under the names that we write.
 void keep_others_files(const std::filesystem::path& directory,
                        const std::filesystem::path& config_file) {
-  for (const char* name : {in_run::settings, in_run::config}) {
+  for (const char* name : {in_run::settings, in_run::config, in_run::status}) {
     const std::filesystem::path path = directory / name;
     std::error_code ignored;
     if (!is_present(path) || std::filesystem::equivalent(path, config_file, ignored)) continue;
@@ -51,7 +51,9 @@ const Checkpoint* same_step(const std::vector<Checkpoint>& history, const Checkp
 Keeper::Keeper(const std::filesystem::path& directory, const RunOptions& options, int world_size)
     : options_(options),
       lock_(created(directory), options.lock_timeout),
+      launch_id_(unique_token()),
       launch_(describe_launch(options.config)) {
+  launch_["launch"] = launch_id_;
   launch_["world_size"] = world_size;
   next_.policy = {.keep = options.keep, .file_name = options.file_name};
   next_.start = Start::latest().text();
@@ -157,9 +159,10 @@ void Keeper::started_fresh() {
 }
 
 bool Keeper::would_abandon() const {
-  return std::ranges::any_of(catalog_.live, [&](const Checkpoint& checkpoint) {
-    return !checkpoint.belongs_to(next_.lineage);
-  });
+  return standing_ == Standing::ready &&
+         std::ranges::any_of(catalog_.live, [&](const Checkpoint& checkpoint) {
+           return !checkpoint.belongs_to(next_.lineage);
+         });
 }
 
 void Keeper::note_fallback(const std::vector<std::string>& skipped,
@@ -170,7 +173,9 @@ void Keeper::note_fallback(const std::vector<std::string>& skipped,
 void Keeper::note_start(Value::Map outcome) {
   launch_.insert_or_assign("resumed", outcome["resumed"]);
   outcome.insert(launch_.begin(), launch_.end());
+  const std::int64_t step = outcome.at("step").integer();
   append("start", std::move(outcome));
+  note_running(step);
   const std::filesystem::path copy = catalog_.directory / in_run::config;
   std::error_code ignored;
   // The user's own file may lie there, with its comments.
@@ -178,6 +183,18 @@ void Keeper::note_start(Value::Map outcome) {
       !std::filesystem::equivalent(copy, options_.config.file, ignored)) {
     replace_file(copy, to_plain_json(options_.config.values, 2) + "\n");
   }
+}
+
+void Keeper::note_running(std::int64_t step) const {
+  RunStatus{launch_id_, "running", "", step}.write(catalog_.directory);
+}
+
+void Keeper::finished(std::int64_t step, bool done, std::string_view reason) const {
+  RunStatus{launch_id_, done ? "done" : "continue", std::string(reason), step}.write(
+      catalog_.directory);
+  append("finish", {{"step", step}, {"reason", reason}});
+  withdraw(catalog_.directory, Request::save);
+  if (done) withdraw(catalog_.directory, Request::stop);
 }
 
 void Keeper::note_failed_resume(const std::string& error) {
@@ -293,7 +310,8 @@ Keeper::Pending Keeper::prepare(std::int64_t step, std::int64_t epoch, SaveKind 
   return pending;
 }
 
-SaveExtras Keeper::extras(const Pending& pending) const {
+SaveExtras Keeper::extras(const Pending& pending) {
+  is_committed_ = false;
   const auto make_way = [this, path = pending.checkpoint.path,
                          replaces_finite = pending.replaces_finite](bool finite) {
     if (replaces_finite && !finite) {
@@ -303,7 +321,15 @@ SaveExtras Keeper::extras(const Pending& pending) const {
     if (const char* side = side_for(path))
       set_aside_before_commit(catalog_, path, side, "a new checkpoint needs its name");
   };
-  return {pending.checkpoint.summary.run, config_document(options_), launch_, make_way};
+  const auto tidy_up = [this, pending](const SaveReport& report) {
+    is_committed_ = true;
+    try {
+      committed(pending, report);
+    } catch (...) {
+      rethrow_with(cat("step ", report.step, " is saved, but tidying up failed"));
+    }
+  };
+  return {pending.checkpoint.summary.run, config_document(options_), launch_, make_way, tidy_up};
 }
 
 void Keeper::committed(const Pending& pending, const SaveReport& report) {
@@ -320,6 +346,7 @@ void Keeper::committed(const Pending& pending, const SaveReport& report) {
     throw IoError(cat(quote(catalog_.live.back().path),
                       " has turned up and is later, so nothing is moved or deleted; move it away"));
   }
+  note_running(checkpoint.step());
   const Stopwatch housekeeping;
   tidy(catalog_, next_.policy.ranking());
   append("save", {{"step", checkpoint.step()},
@@ -338,7 +365,7 @@ void Keeper::committed(const Pending& pending, const SaveReport& report) {
 }
 
 void Keeper::note_failed_save(std::int64_t step, const std::string& error) {
-  append_quietly("failed_save", {{"step", step}, {"error", error}});
+  if (!is_committed_) append_quietly("failed_save", {{"step", step}, {"error", error}});
 }
 
 void Keeper::log_save(const Checkpoint& checkpoint, const SaveReport& report) {

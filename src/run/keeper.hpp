@@ -41,10 +41,12 @@ class Keeper {
   };
 
   Pending prepare(std::int64_t step, std::int64_t epoch, SaveKind kind, const Metrics& metrics);
-  [[nodiscard]] SaveExtras extras(const Pending& pending) const;
-  /// Links, retention, the events and the log.
-  void committed(const Pending& pending, const SaveReport& report);
+  /// Its hooks may run on another thread, and meanwhile nothing else here may be called.
+  [[nodiscard]] SaveExtras extras(const Pending& pending);
   void note_failed_save(std::int64_t step, const std::string& error);
+
+  /// Writes the last status, and takes back the requests that it answers.
+  void finished(std::int64_t step, bool done, std::string_view reason) const;
 
  private:
   enum class Standing { unresumed, failed, ready };
@@ -57,6 +59,9 @@ class Keeper {
                                                   const std::vector<Checkpoint>& history) const;
   /// Where the file at `path` must go before a new checkpoint takes its name. Null if it need not.
   [[nodiscard]] const char* side_for(const std::filesystem::path& path) const;
+  /// Links, retention, the status, the events and the log.
+  void committed(const Pending& pending, const SaveReport& report);
+  void note_running(std::int64_t step) const;
   void log_save(const Checkpoint& checkpoint, const SaveReport& report);
   void append(std::string_view event, Value::Map fields) const;
   void append_quietly(std::string_view event, Value::Map fields) const;
@@ -66,12 +71,14 @@ class Keeper {
   Catalog catalog_;
   /// This job's. The catalog's are the last job's, until this one has saved.
   RunSettings settings_;
+  std::string launch_id_;
   Value::Map launch_;
   Standing standing_ = Standing::unresumed;
   bool has_started_ = false;
 
   /// What carries over from save to save.
   RunRecord next_;
+  bool is_committed_ = false;
   bool warned_of_missing_metric_ = false;
   bool last_was_finite_ = true;
 };

@@ -1,12 +1,15 @@
 #include "relight/run.hpp"
 
+#include <array>
+
 #include "base/directory.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
-#include "base/wire.hpp"
 #include "comm/agreement.hpp"
-#include "io/shared_file.hpp"
+#include "io/settings.hpp"
+#include "run/interruptions.hpp"
 #include "run/resume.hpp"
+#include "run/saver.hpp"
 #include "run/schedule.hpp"
 #include "state/names.hpp"
 #include "state/walk.hpp"
@@ -14,6 +17,29 @@
 namespace relight {
 
 using detail::SaveKind;
+using detail::Votes;
+namespace vote = detail::vote;
+
+namespace detail {
+
+/// Why a job ends. A later one takes precedence.
+enum class Ending { finished, stop_at_step, time_limit, signal, requested };
+constexpr std::array ending_names = {"finished", "stop_at_step", "time_limit", "signal",
+                                     "requested"};
+
+}  // namespace detail
+
+using detail::Ending;
+
+namespace {
+
+Ending ending_of(Votes all) {
+  if ((all & vote::stop_request) != 0) return Ending::requested;
+  if ((all & vote::stop_signal) != 0) return Ending::signal;
+  return (all & vote::time_limit) != 0 ? Ending::time_limit : Ending::finished;
+}
+
+}  // namespace
 
 class Run::Impl {
  public:
@@ -34,6 +60,7 @@ class Run::Impl {
 
   ResumeReport resume(const ResumeOptions& options) {
     const detail::LogPrefix prefix = log_prefix();
+    wait_for_save();
     ResumeReport report =
         resume_run(group(), keeper_.get(), state, options_, options, step > 0, overwritten_);
     reported.clear();
@@ -41,72 +68,67 @@ class Run::Impl {
     train_state.global_step = step = report.step;
     start_step();
     is_saved_ = report.resumed && is_own_regular_file(report);
-    stopping_ = false;
     schedule_.note_save(SaveKind::scheduled);
+    // The best guess until a save has been timed.
+    if (report.load) interruptions_->note_save(report.load->seconds);
+    interruptions_->begin_step();
     return report;
   }
 
+  void fence() {
+    if (saver_) saver_->fence();
+  }
+
   StepResult end_step() {
-    const std::optional<SaveKind> due = schedule_.due(group(), step + 1);
+    const Votes all = vote_on_step(step + 1);
     ++step;
     has_stepped_ = true;
     start_step();
     take_reported();
     update_train_state();
-    stopping_ = step == options_.stop_at_step;
-    scheduled_save_is_owed_ = due == SaveKind::scheduled;
-    return {stopping_, due ? save(*due) : std::nullopt};
+    if (step == options_.stop_at_step) note_ending(Ending::stop_at_step);
+    note_ending(ending_of(all));
+
+    StepResult result{.stop = ending_ != Ending::finished};
+    interruptions_->acknowledge(all);
+    if (!off_) result.saved = save_if_due(all);
+    interruptions_->begin_step();
+    return result;
   }
 
-  std::optional<Saved> save(SaveKind kind) {
-    detail::Group& ranks = group();
-    if (off_) return std::nullopt;
-    const detail::LogPrefix prefix = log_prefix();
-    // So that trying again after a failure does not shift the count for promotion.
-    if (scheduled_save_is_owed_) kind = SaveKind::scheduled;
-    take_reported();
-    update_train_state();
+  bool stop_requested() {
+    note_ending(ending_of(detail::Ballot::count(group(), interruptions_->votes())));
+    return ending_ > Ending::stop_at_step;
+  }
 
-    detail::Keeper::Pending pending;
-    Saved saved = unpack_plan(detail::from_root(ranks, [&] {
-      pending = keeper_->prepare(step, train_state.epoch, kind, metrics_);
-      return pack_plan(pending);
-    }));
-    train_state.best_metric =
-        saved.best ? std::optional(saved.best->metric) : train_state.best_metric;
-    try {
-      saved.file = save_file(ranks, saved.file.path, state,
-                             {options_.io, step, options_.compare_replicas, options_.tuning},
-                             keeper_ ? keeper_->extras(pending) : detail::SaveExtras());
-    } catch (const Error& error) {
-      if (keeper_) keeper_->note_failed_save(step, error.what());
-      throw;
-    }
-    scheduled_save_is_owed_ = false;
-    schedule_.note_save(kind);
-    detail::on_root(ranks, [&] {
-      try {
-        keeper_->committed(pending, saved.file);
-      } catch (...) {
-        detail::rethrow_with(detail::cat("step ", step, " is saved, but tidying up failed"));
-      }
-    });
-    is_saved_ = kind != SaveKind::recovery;
-    has_unsaved_metric_ = false;
-    return saved;
+  std::optional<Saved> save() {
+    group();
+    if (off_) return std::nullopt;
+    wait_for_save();
+    return save_now(SaveKind::requested);
   }
 
   int finish() {
     take_reported();
     detail::Group& ranks = group();
-    if (ranks.any(ranks.is_root() && wants_last_save())) {
-      save(stopping_ ? SaveKind::stopped : SaveKind::final);
+    const bool stopping = ending_ != Ending::finished;
+    const bool done = !stopping || ending_ == Ending::requested;
+    if (!off_) {
+      wait_and_save_last([&] {
+        if (ranks.any(ranks.is_root() && wants_last_save()))
+          save_now(stopping ? SaveKind::stopped : SaveKind::final);
+      });
+      detail::on_root(ranks, [&] { keeper_->finished(step, done, ending_name()); });
     }
+    // A signal that came too late for this run is left for the next.
+    if (stopping) interruptions_->acknowledge(vote::stop_signal);
+    saver_.reset();
+    detail::SaveMemory::of(state).staging.reset();
     keeper_.reset();
     // No rank returns before the lock is free, so that any of them may start the next job.
     group_->any(false);
     std::exchange(group_, nullptr)->close();
-    return stopping_ ? requeue_status : 0;
+    return done ? 0 : requeue_status;
   }
 
   State state;
@@ -119,18 +141,112 @@ class Run::Impl {
  private:
   void open(const std::filesystem::path& directory) {
     const detail::LogPrefix prefix = log_prefix();
-    detail::on_all(*group_, [&] {
-      detail::check_run_options(options_);
-      check_io_options(*group_, options_.io, options_.tuning);
-    });
+    detail::on_all(*group_, [&] { detail::check_run_options(options_); });
+    settle_io_options(*group_, options_.io, options_.tuning, options_.background.has_value());
     require_same(*group_, detail::encode_for_agreement(options_) + directory.native(),
                  "directory and schedule to a Run");
-    detail::on_root(*group_, [&] {
-      if (off_) return;
+    const bool keeps = group_->is_root() && !off_;
+    detail::on_all(*group_, [&] {
       // The job may change its working directory.
-      directory_ = std::filesystem::absolute(directory);
-      keeper_ = std::make_unique<detail::Keeper>(directory_, options_, group_->size());
+      if (keeps) directory_ = std::filesystem::absolute(directory);
+      interruptions_ = std::make_unique<detail::Interruptions>(options_, directory_);
+      if (keeps) keeper_ = std::make_unique<detail::Keeper>(directory_, options_, group_->size());
     });
+    saver_ = std::make_unique<detail::Saver>(*group_, options_, keeper_.get(), state, train_state);
+    interruptions_->begin_step();
+  }
+
+  Votes vote_on_step(std::int64_t next) {
+    detail::Group& ranks = group();
+    const Votes own =
+        interruptions_->end_step() | saver_->end_step() | (keeper_ ? schedule_.votes() : 0);
+    const bool is_due = schedule_.due(next, 0, next == options_.stop_at_step).has_value();
+    return ballot_.cast(ranks, own, is_due || saver_->in_flight());
+  }
+
+  void note_ending(Ending ending) {
+    if (ending <= ending_) return;
+    ending_ = ending;
+    stop_save_is_owed_ = true;
+    const detail::LogPrefix prefix = log_prefix();
+    if (group_->is_root()) detail::log_info(detail::cat("stopping (", ending_name(), ")"));
+  }
+
+  [[nodiscard]] const char* ending_name() const {
+    return detail::ending_names.at(static_cast<std::size_t>(ending_));
+  }
+
+  std::optional<Saved> save_if_due(Votes all) {
+    const bool stopping = std::exchange(stop_save_is_owed_, false);
+    const std::optional<SaveKind> due = schedule_.due(step, all, stopping);
+    scheduled_save_is_owed_ = due == SaveKind::scheduled;
+    const bool busy = (all & vote::still_saving) != 0 && (all & vote::save_is_doomed) == 0;
+    if (!due) return busy ? std::nullopt : wait_for_save();
+
+    std::optional<Saved> saved;
+    if (stopping || !options_.background) {
+      wait_and_save_last([&] { saved = save_now(*due); });
+      return saved;
+    }
+    const Background background = *options_.background;
+    const detail::LogPrefix prefix = log_prefix();
+    if (busy && background.when_busy == WhenBusy::skip && !schedule_.is_promised(step, all)) {
+      // A save that is due by time stays due.
+      if (group_->is_root() && schedule_.due(step, 0, false)) {
+        detail::log_warning(
+            detail::cat("step ", step, " is not saved: the save before is not done"));
+      }
+      return std::nullopt;
+    }
+    try {
+      saved = wait_for_save();
+    } catch (const Error&) {
+      if (schedule_.is_promised(step, all)) save_now(*due);
+      throw;
+    }
+    saver_->start(*due, metrics_, background);
+    note_saved(*due);
+    return saved;
+  }
+
+  std::optional<Saved> wait_for_save() {
+    if (!saver_ || !saver_->in_flight()) return std::nullopt;
+    const bool was_saved = std::exchange(is_saved_, false);
+    std::optional<Saved> saved = saver_->wait();
+    is_saved_ = was_saved;
+    interruptions_->note_save(saver_->busy_seconds());
+    return saved;
+  }
+
+  /// The job will not go on after this, so an earlier failure is thrown only after `save_last`.
+  void wait_and_save_last(const std::function<void()>& save_last) {
+    try {
+      wait_for_save();
+    } catch (const Error&) {
+      save_last();
+      throw;
+    }
+    save_last();
+  }
+
+  Saved save_now(SaveKind kind) {
+    const detail::LogPrefix prefix = log_prefix();
+    // So that trying again after a failure does not shift the count for promotion.
+    if (scheduled_save_is_owed_) kind = SaveKind::scheduled;
+    take_reported();
+    update_train_state();
+    const detail::Stopwatch stopwatch;
+    Saved saved = saver_->save(kind, metrics_);
+    interruptions_->note_save(stopwatch.seconds());
+    note_saved(kind);
+    return saved;
+  }
+
+  void note_saved(SaveKind kind) {
+    schedule_.note_save(kind);
+    scheduled_save_is_owed_ = false;
+    is_saved_ = kind != SaveKind::recovery;
+    has_unsaved_metric_ = false;
   }
 
   detail::Group& group() {
@@ -166,6 +282,8 @@ class Run::Impl {
     is_saved_ = false;
     has_unsaved_metric_ = false;
     scheduled_save_is_owed_ = false;
+    // Unlike the other reasons, this one passes.
+    if (ending_ == Ending::stop_at_step) ending_ = Ending::finished;
   }
 
   void take_reported() {
@@ -187,28 +305,20 @@ class Run::Impl {
     train_state.batch_size_per_rank = (batch + group_->size() - 1) / group_->size();
   }
 
-  static std::string pack_plan(const detail::Keeper::Pending& pending) {
-    detail::Packer out;
-    out.put(pending.checkpoint.path.native()).put(pending.checkpoint.record.permanent);
-    if (pending.best)
-      out.put(pending.best->step).put(pending.best->metric).put(pending.best->path.native());
-    return out.take();
-  }
-
-  static Saved unpack_plan(const std::string& packed) {
-    detail::Unpacker in(packed);
-    Saved saved{{in.get_text()}, in.get<bool>()};
-    if (!in.done()) saved.best = {in.get<std::int64_t>(), in.get<double>(), in.get_text()};
-    return saved;
-  }
-
   RunOptions options_;
   bool off_;
   std::unique_ptr<detail::Group> group_;
   // Only on rank 0.
   std::filesystem::path directory_;
   std::unique_ptr<detail::Keeper> keeper_;
+
+  std::unique_ptr<detail::Interruptions> interruptions_;
+  std::unique_ptr<detail::Saver> saver_;
+
   detail::Schedule schedule_{options_};
+  detail::Ballot ballot_;
+  Ending ending_ = Ending::finished;
+  bool stop_save_is_owed_ = false;
   std::set<std::string> overwritten_;
 
   // About the current step.
@@ -216,7 +326,7 @@ class Run::Impl {
   bool is_saved_ = false;
   bool has_unsaved_metric_ = false;
   bool scheduled_save_is_owed_ = false;
-  bool stopping_ = false;
+
   /// Since the last resume.
   bool has_stepped_ = false;
 };
@@ -230,11 +340,17 @@ ResumeReport Run::resume(const ResumeOptions& options) {
   return detail::collectively([&] { return impl_->resume(options); });
 }
 void Run::report(const std::string& metric, double value) { impl_->reported[metric] = value; }
+void Run::fence() { impl_->fence(); }
+
+bool Run::stop_requested() {
+  return detail::collectively([&] { return impl_->stop_requested(); });
+}
+
 StepResult Run::end_step() {
   return detail::collectively([&] { return impl_->end_step(); });
 }
 std::optional<Saved> Run::save() {
-  return detail::collectively([&] { return impl_->save(SaveKind::requested); });
+  return detail::collectively([&] { return impl_->save(); });
 }
 int Run::finish() {
   return detail::collectively([&] { return impl_->finish(); });

@@ -1,7 +1,6 @@
 #include "run/schedule.hpp"
 
 #include <algorithm>
-#include <array>
 
 #include "base/wire.hpp"
 #include "run/name_template.hpp"
@@ -30,6 +29,7 @@ void check_run_options(const RunOptions& options) {
       options.stop_at_step.value_or(1) < 1) {
     throw UsageError("the steps of save_at and stop_at_step start at 1");
   }
+  if (options.end_margin.count() < 0) throw UsageError("end_margin cannot be negative");
   const Keep& keep = options.keep;
   if (keep.last < 0 || keep.best < 0 || keep.promote_every < 0)
     throw UsageError("the counts in keep cannot be negative");
@@ -45,25 +45,29 @@ std::string encode_for_agreement(const RunOptions& options) {
   for (const Interval& interval : {options.save_every, options.recovery.every}) {
     out.put(interval.steps).put(interval.time.count());
   }
+  if (options.background) out.put(options.background->when_busy);
   return out.put(options.save_at).put(options.stop_at_step.value_or(0)).take();
 }
 
-std::optional<SaveKind> Schedule::due(Group& group, std::int64_t step) const {
-  std::array<std::uint64_t, 2> time_is_up{};
-  if (options_.save_every.time.count() > 0 || options_.recovery.every.time.count() > 0) {
-    if (group.is_root()) {
-      time_is_up = {has_passed(options_.save_every, since_scheduled_) ? 1U : 0U,
-                    has_passed(options_.recovery.every, since_any_) ? 1U : 0U};
-    }
-    group.all_reduce(time_is_up, Group::Reduction::max);
-  }
-  if (falls_on(options_.save_every, step) || time_is_up[0] != 0 ||
+Votes Schedule::votes() const {
+  return (has_passed(options_.save_every, since_scheduled_) ? vote::scheduled_time : 0) |
+         (has_passed(options_.recovery.every, since_any_) ? vote::recovery_time : 0);
+}
+
+std::optional<SaveKind> Schedule::due(std::int64_t step, Votes all, bool stopping) const {
+  if (falls_on(options_.save_every, step) || (all & vote::scheduled_time) != 0 ||
       std::ranges::count(options_.save_at, step) > 0) {
     return SaveKind::scheduled;
   }
-  if (step == options_.stop_at_step) return SaveKind::stopped;
-  if (falls_on(options_.recovery.every, step) || time_is_up[1] != 0) return SaveKind::recovery;
+  if (stopping) return SaveKind::stopped;
+  if ((all & vote::save_wanted) != 0) return SaveKind::requested;
+  if (falls_on(options_.recovery.every, step) || (all & vote::recovery_time) != 0)
+    return SaveKind::recovery;
   return std::nullopt;
+}
+
+bool Schedule::is_promised(std::int64_t step, Votes all) const {
+  return (all & vote::save_wanted) != 0 || std::ranges::count(options_.save_at, step) > 0;
 }
 
 void Schedule::note_save(SaveKind kind) {

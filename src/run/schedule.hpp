@@ -3,8 +3,8 @@
 #include <optional>
 
 #include "base/clock.hpp"
-#include "comm/group.hpp"
 #include "run/record.hpp"
+#include "run/votes.hpp"
 
 namespace relight::detail {
 
@@ -18,8 +18,11 @@ class Schedule {
  public:
   explicit Schedule(const RunOptions& options) : options_(options) {}
 
-  /// Collective if an interval is one of time.
-  std::optional<SaveKind> due(Group& group, std::int64_t step) const;
+  /// Which intervals of time have passed. Only rank 0's count.
+  [[nodiscard]] Votes votes() const;
+  [[nodiscard]] std::optional<SaveKind> due(std::int64_t step, Votes all, bool stopping) const;
+  /// Whether someone counts on this very save, so that it is not skipped.
+  [[nodiscard]] bool is_promised(std::int64_t step, Votes all) const;
   void note_save(SaveKind kind);
 
  private:

@@ -15,6 +15,7 @@ struct DeclaredTensor {
   Shape shape{};
   /// None is empty, and all have explicit strides.
   std::vector<Shard> shards{};
+  bool steady = false;
 };
 
 /// Throws UsageError for a malformed view. The result has explicit strides.

@@ -22,6 +22,12 @@ Entry Entry::with(Placement placement) const {
   return placed;
 }
 
+Entry Entry::steady() const {
+  Entry marked = *this;
+  marked.steady_ = true;
+  return marked;
+}
+
 std::optional<Value> Entry::exchange(Value current) const {
   std::optional<Value> stored;
   name_errors([&] {
@@ -115,13 +121,13 @@ void Entry::name_errors(const std::function<void()>& action) const {
 void Adapter<TensorView>::declare(const TensorView& tensor, const Entry& entry) {
   detail::Walk& walk = *entry.walk_;
   const Placement placement = entry.placement().value_or(Placement::replicated());
-  walk.sink_->tensor(detail::declare_tensor(walk.claim(entry), tensor, placement));
+  walk.add_tensor(entry, detail::declare_tensor(walk.claim(entry), tensor, placement));
   walk.remember(entry, tensor, placement);
 }
 
 void Adapter<ShardedTensor>::declare(const ShardedTensor& tensor, const Entry& entry) {
   detail::Walk& walk = *entry.walk_;
-  walk.sink_->tensor(detail::declare_tensor(walk.claim(entry), tensor));
+  walk.add_tensor(entry, detail::declare_tensor(walk.claim(entry), tensor));
   for (const Shard& shard : tensor.shards) {
     walk.remember(entry, shard.tensor, Placement::sharded(tensor.shape, shard.offset));
   }

@@ -3,6 +3,7 @@
 #include <string_view>
 
 #include "base/buffer.hpp"
+#include "base/memory.hpp"
 #include "state/strided.hpp"
 
 namespace relight::detail {
@@ -19,8 +20,13 @@ class TensorBytes {
   [[nodiscard]] std::uint64_t size() const { return layout_.size(); }
 
   void copy_out(Range positions, char* packed) const { layout_.gather(positions, data_, packed); }
+  /// All of them, for a copy that will not be read soon.
+  void stream_out(char* packed) const {
+    layout_.contiguous() ? stream_copy(packed, data_, size()) : copy_out({0, size()}, packed);
+  }
   void copy_in(Range positions, const char* packed) const {
-    layout_.scatter(positions, packed, data_);
+    layout_.contiguous() ? stream_copy(in_place(positions), packed, positions.size())
+                         : layout_.scatter(positions, packed, data_);
   }
 
   /// The bytes where they lie if they are contiguous, else a copy in `staging`.
@@ -38,9 +44,14 @@ class TensorBytes {
     if (!layout_.contiguous()) copy_in(positions, bytes);
   }
 
+  /// Null unless the bytes are contiguous.
+  [[nodiscard]] char* in_place(Range positions) const {
+    return layout_.contiguous() ? data_ + positions.begin : nullptr;
+  }
+
  private:
   char* place_for(Range positions, Buffer& staging) const {
-    return layout_.contiguous() ? data_ + positions.begin : staging.reserve(positions.size());
+    return layout_.contiguous() ? in_place(positions) : staging.reserve(positions.size());
   }
 
   char* data_;

@@ -34,6 +34,11 @@ std::string Walk::claim(const Entry& entry) {
   return name;
 }
 
+void Walk::add_tensor(const Entry& entry, DeclaredTensor&& tensor) {
+  tensor.steady = entry.steady_ || entry.tracked_->options.steady;
+  sink_->tensor(std::move(tensor));
+}
+
 void Walk::remember(const Entry& entry, const TensorView& tensor, const Placement& placement) {
   const std::optional<std::string> key = entry.stored_key();
   locator_.add(entry.tracked_->name + (key ? "." + *key : ""), checked(tensor), placement);

@@ -53,6 +53,7 @@ class Walk {
 
   /// The entry's name, which nothing else may take afterwards.
   std::string claim(const Entry& entry);
+  void add_tensor(const Entry& entry, DeclaredTensor&& tensor);
   void remember(const Entry& entry, const TensorView& tensor, const Placement& placement);
 
   Sink* sink_ = nullptr;
@@ -67,7 +68,7 @@ class Walk {
 struct StateAccess {
   static const std::vector<Tracked>& tracked(const State& state) { return state.tracked_; }
   static std::vector<Tracked>& tracked(State& state) { return state.tracked_; }
-  static std::shared_ptr<SavePlan>& last_plan(const State& state) { return state.last_plan_; }
+  static std::shared_ptr<SaveMemory>& memory(const State& state) { return state.memory_; }
 };
 
 }  // namespace relight::detail

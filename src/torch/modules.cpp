@@ -5,9 +5,8 @@
 namespace relight::detail {
 
 void declare_module(const torch::nn::Module& module, const Entry& entry) {
-  for (const auto& tensors : {module.named_parameters(), module.named_buffers()}) {
-    for (const auto& item : tensors) entry[item.key()].track(item.value());
-  }
+  for (const auto& item : module.named_parameters()) entry[item.key()].steady().track(item.value());
+  for (const auto& item : module.named_buffers()) entry[item.key()].track(item.value());
   if (const auto* stateful = dynamic_cast<const Stateful*>(&module)) {
     entry.track(const_cast<Stateful&>(*stateful));
   }

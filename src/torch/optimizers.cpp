@@ -184,7 +184,7 @@ bool declare_as(const char* algorithm, optim::Optimizer& optimizer,
                 const std::type_info& tracked_as, const Entry& entry) {
   if (typeid(optimizer) != typeid(Optimizer) && tracked_as != typeid(Optimizer)) return false;
   const Declaration<Options, ParamState> declaration(algorithm, optimizer);
-  entry.declare_last([declaration, entry] { declaration.declare(entry); });
+  entry.declare_last([declaration, entry] { declaration.declare(entry.steady()); });
   return true;
 }
 

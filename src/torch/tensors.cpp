@@ -83,8 +83,10 @@ TensorView view(const at::Tensor& tensor) {
   const DType dtype = dtype_of(tensor);
   // The owner points at the tensor itself, which tells apart parameters that share their memory.
   const auto held = std::make_shared<std::pair<at::Tensor, at::Storage>>(tensor, tensor.storage());
-  return {tensor.data_ptr(), dtype, tensor.sizes().vec(), tensor.strides().vec(),
-          std::shared_ptr<void>(held, tensor.unsafeGetTensorImpl())};
+  TensorView memory{tensor.data_ptr(), dtype, tensor.sizes().vec(), tensor.strides().vec(),
+                    std::shared_ptr<void>(held, tensor.unsafeGetTensorImpl())};
+  if (!tensor.is_inference()) memory.version = [kept = &held->first] { return kept->_version(); };
+  return memory;
 }
 
 void Adapter<at::Tensor>::declare(const at::Tensor& tensor, const Entry& entry) {
@@ -95,7 +97,8 @@ void Adapter<at::Tensor>::declare(const at::Tensor& tensor, const Entry& entry) 
     entry.on_loaded([tensor, resolved] { tensor.detach().copy_(resolved); });
     return;
   }
-  entry.track(view(tensor));
+  const bool is_parameter = tensor.defined() && tensor.requires_grad() && tensor.is_leaf();
+  (is_parameter ? entry.steady() : entry).track(view(tensor));
   if (entry.loading() && !tensor.is_inference()) {
     // So that autograd refuses a graph that was built from the old values.
     entry.on_loaded([tensor] { tensor.unsafeGetTensorImpl()->bump_version(); });

@@ -3,7 +3,7 @@
 import re
 import subprocess
 
-from jobs import ROOT
+from jobs import BIN, ROOT
 
 FOLDERS = ["base", "comm", "state", "rng", "data", "format", "io", "checkpoint", "run"]
 
@@ -19,6 +19,14 @@ def test_a_serial_hdf5_is_refused(tmp_path):
     refused = subprocess.run(command, capture_output=True, text=True)
     assert refused.returncode != 0
     assert "Relight needs a parallel one" in " ".join(refused.stderr.split())
+
+
+def test_the_installed_commands_run(tmp_path):
+    subprocess.run(["cmake", "--install", BIN.parent, "--prefix", tmp_path], check=True)
+    for program in ("relight", "relight-requeue"):
+        assert program in subprocess.check_output([tmp_path / "bin" / program, "--help"], text=True)
+    assert (tmp_path / "bin/relight-bench").exists()
+    assert (tmp_path / "share/relight/slurm/srun.sbatch").exists()
 
 
 def test_a_folder_includes_only_those_before_it():

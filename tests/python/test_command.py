@@ -101,6 +101,7 @@ def test_log_tells_the_history(run):
         *(("save", step) for step in range(1, 5)),
         ("delete", 1),
         ("save", 5),
+        ("finish", 5),
     ]
     assert len(relight("log", run).splitlines()) == len(events)
 
@@ -190,6 +191,15 @@ def test_rollback_abandons_and_only_a_request_empties(run):
     assert os.listdir(run / "damaged") == ["mine.h5"]
 
 
+def test_a_request_waits_for_the_next_job(tmp_path):
+    run = make_run(tmp_path / "run", [0.1])
+    assert ask("request", run, "stop") == {"request": "stop"}
+    assert os.listdir(run / "requests") == ["stop"]
+    assert ask("request", run, "pause", status=2)["kind"] == "usage"
+    assert "error" in ask("request", tmp_path / "absent", "save", status=3)
+    assert not (tmp_path / "absent").exists()
+
+
 def test_recovery_and_abandoned_checkpoints_are_pinned_by_their_paths(tmp_path):
     run = make_run(tmp_path / "run", [0.1] * 3, recovery=True)
     relight("pin", step_file(run / "recovery", 2))
@@ -197,7 +207,7 @@ def test_recovery_and_abandoned_checkpoints_are_pinned_by_their_paths(tmp_path):
     kept = [(c["step"], c["kind"], c["kept_because"][0]) for c in ask("ls", run)["checkpoints"]]
     assert kept == [
         (2, "recovery", "pinned"),
-        (3, "final", "no rule deletes"),
+        (3, "final", "best"),
         (5, "recovery", "recovery"),
         (6, "recovery", "recovery"),
         (6, "final", "newest"),

@@ -34,7 +34,7 @@ def test_each_start_and_save_is_recorded_and_no_other_variable(tmp_path, monkeyp
     assert "the config has changed: optim.lr" in second.stderr
 
     lines = (tmp_path / "run/events.jsonl").read_text().splitlines()
-    first, save, again, _ = map(json.loads, lines)
+    first, save, _, again, _, _ = map(json.loads, lines)
     assert (first["resumed"], again["resumed"], again["step"]) == (False, True, 1)
     assert first["command"] == [str(word) for word in [launcher[-1], *flags, "--steps", "1"]]
     assert "TOKEN=..." in first["launch_command"] and "model.layers=1" in first["launch_command"]

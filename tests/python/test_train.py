@@ -39,6 +39,24 @@ def test_stopping_twice_changes_no_bit(train, tmp_path, io):
     assert final["tensors"] != training_state(tmp_path / "calm/step-0000000010.h5")["tensors"]
 
 
+def test_background_saves_change_no_bit(train, tmp_path):
+    # Wide enough for the weights to be copied behind the next step.
+    train(2, "calm", "--shard-optimizer", "model.width=128")
+    flags = ["--shard-optimizer", "--async", "--save-every", 5, "model.width=128"]
+    train(2, "async", *flags, "--stop-after", 6, status=75)
+    train(2, "async", *flags)
+    for name in ("step-0000000005.h5", "step-0000000010.h5", "last.h5"):
+        assert training_state(tmp_path / "async" / name) == training_state(tmp_path / "calm" / name)
+
+
+def test_worlds_of_one_are_refused_unless_they_are_meant(tmp_path):
+    command = [BIN / "relight-train", "--data", __file__, "--steps", "1"]
+    env = {**os.environ, "SLURM_STEP_NUM_TASKS": "4"}
+    refused = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert refused.returncode == 1 and "srun --mpi=pmix" in refused.stderr
+    assert subprocess.run(command, env=env | {"RELIGHT_TASK_FARM": "1"}).returncode == 0
+
+
 def test_a_resize_needs_lenient_and_repeats_no_sample(train, tmp_path):
     trace = tmp_path / "trace"
     train(4, "run", "--shard-optimizer", "--trace", trace, "--stop-after", 8, status=75)

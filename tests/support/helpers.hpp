@@ -68,6 +68,18 @@ struct Warnings {
   Names other_lines;
 };
 
+/// Sets an environment variable while it lives.
+struct Variable {
+  Variable(const char* variable, const std::string& value) : name(variable) {
+    ::setenv(name, value.c_str(), 1);
+  }
+  ~Variable() { ::unsetenv(name); }
+  Variable(const Variable&) = delete;
+  Variable& operator=(const Variable&) = delete;
+
+  const char* name;
+};
+
 /// A Stateful made of a function.
 struct Declares final : Stateful {
   explicit Declares(std::function<void(const Entry&)> declare_entries)

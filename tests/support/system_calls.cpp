@@ -6,9 +6,12 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cerrno>
 #include <cstdarg>
 #include <cstdio>
+#include <mutex>
+#include <thread>
 #include <utility>
 
 namespace relight::testing {
@@ -19,8 +22,10 @@ struct Watch {
   Intercept::Hook hook;
 };
 
-/// Per thread, so that MPI's helper threads pass by.
-thread_local Watch* watch = nullptr;
+std::atomic<Watch*> watch = nullptr;
+std::mutex one_hook_at_a_time;
+/// The hook may use files itself.
+thread_local bool in_hook = false;
 
 std::filesystem::path path_of(int descriptor) {
   std::error_code ignored;
@@ -31,13 +36,19 @@ std::filesystem::path path_of(const char* path) { return std::filesystem::absolu
 
 template <class Target>
 int ask(std::string_view name, Target target, std::size_t size = 0, void* bytes = nullptr) {
-  // The hook may use files itself.
-  Watch* current = std::exchange(watch, nullptr);
-  if (current == nullptr) return 0;
+  if (watch == nullptr || in_hook) return 0;
   const SystemCall call{name, path_of(target), size, static_cast<char*>(bytes)};
-  const int verdict = call.path.native().starts_with(current->directory) ? current->hook(call) : 0;
-  watch = current;
-  return verdict;
+  while (true) {
+    std::unique_lock lock(one_hook_at_a_time);
+    const Watch* current = watch;
+    if (current == nullptr || !call.path.native().starts_with(current->directory)) return 0;
+    in_hook = true;
+    const int verdict = current->hook(call);
+    in_hook = false;
+    if (verdict != Intercept::hold) return verdict;
+    lock.unlock();
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
 }
 
 bool fails(int verdict) {
@@ -56,7 +67,10 @@ Intercept::Intercept(const std::filesystem::path& directory, Hook hook) {
   watch = new Watch{std::filesystem::canonical(directory), std::move(hook)};
 }
 
-Intercept::~Intercept() { delete std::exchange(watch, nullptr); }
+Intercept::~Intercept() {
+  const std::scoped_lock lock(one_hook_at_a_time);
+  delete watch.exchange(nullptr);
+}
 
 }  // namespace relight::testing
 

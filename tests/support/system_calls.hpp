@@ -20,11 +20,13 @@ struct SystemCall {
   char* bytes = nullptr;
 };
 
-/// While it lives, calls on files below `directory` go to `hook`. It returns 0 to let the call
-/// through, an errno to fail it, or `short_write`.
+/// While it lives, calls on files below `directory` go to `hook`, from all threads, one at a time.
+/// It returns 0 to let the call through, an errno to fail it, `short_write`, or `hold` to be asked
+/// again in a while.
 class Intercept {
  public:
   static constexpr int short_write = -1;
+  static constexpr int hold = -2;
   using Hook = std::function<int(const SystemCall&)>;
 
   Intercept(const std::filesystem::path& directory, Hook hook);

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace relight::detail {
+
+/// Whole pages for large copies. They are huge where the kernel allows, and a forked data worker
+/// does not inherit them, so they are never copied on write.
+class Pages {
+ public:
+  Pages() = default;
+  ~Pages() { release(); }
+  Pages(const Pages&) = delete;
+  Pages& operator=(const Pages&) = delete;
+
+  /// At least `bytes` bytes. What the pages held may be lost. Throws std::bad_alloc.
+  char* reserve(std::size_t bytes);
+  void release();
+  [[nodiscard]] std::size_t size() const { return size_; }
+  [[nodiscard]] bool contains(const void* address) const;
+
+ private:
+  char* data_ = nullptr;
+  std::size_t size_ = 0;
+};
+
+/// A copy that bypasses the caches: faster for bytes that will not be read soon.
+void stream_copy(char* to, const char* from, std::size_t size);
+
+/// What this machine, and this process's control groups, could still give.
+std::uint64_t available_memory_bytes();
+
+/// The number after `key` in a file like /proc/meminfo, or 0.
+std::uint64_t number_in_table(const char* path, const char* key);
+
+}  // namespace relight::detail

@@ -1,0 +1,97 @@
+#include "bench/workload.hpp"
+
+#include <cmath>
+
+#include "base/text.hpp"
+
+namespace relight::bench {
+namespace {
+
+using detail::cat;
+using Parameters = std::vector<std::pair<std::string, Shape>>;
+
+Parameters gpt2_small() {
+  constexpr std::int64_t width = 768;
+  Parameters all = {{"wte", {50257, width}},
+                    {"wpe", {1024, width}},
+                    {"ln_f.weight", {width}},
+                    {"ln_f.bias", {width}}};
+  const Parameters block = {
+      {"ln_1", {width}}, {"attn.qkv", {3 * width, width}}, {"attn.proj", {width, width}},
+      {"ln_2", {width}}, {"mlp.fc", {4 * width, width}},   {"mlp.proj", {width, 4 * width}}};
+  for (int layer = 0; layer < 12; ++layer) {
+    for (const auto& [name, shape] : block) {
+      all.emplace_back(cat("h.", layer, '.', name, ".weight"), shape);
+      all.emplace_back(cat("h.", layer, '.', name, ".bias"), Shape{shape[0]});
+    }
+  }
+  return all;
+}
+
+Parameters llama3(int layers, std::int64_t width, std::int64_t hidden) {
+  constexpr std::int64_t vocabulary = 128256;
+  constexpr std::int64_t key_width = 1024;
+  Parameters all = {
+      {"embed", {vocabulary, width}}, {"output", {vocabulary, width}}, {"norm", {width}}};
+  const Parameters block = {
+      {"wq", {width, width}},  {"wk", {key_width, width}},  {"wv", {key_width, width}},
+      {"wo", {width, width}},  {"w1", {hidden, width}},     {"w2", {width, hidden}},
+      {"w3", {hidden, width}}, {"attention_norm", {width}}, {"ffn_norm", {width}}};
+  for (int layer = 0; layer < layers; ++layer) {
+    for (const auto& [name, shape] : block)
+      all.emplace_back(cat("layers.", layer, '.', name), shape);
+  }
+  return all;
+}
+
+std::int64_t scaled(std::int64_t count, double scale) {
+  return std::max<std::int64_t>(std::llround(static_cast<double>(count) * scale), 1);
+}
+
+std::vector<TensorSpec> with_adam(const Parameters& parameters, double scale,
+                                  bool mixed_precision) {
+  std::vector<TensorSpec> tensors;
+  for (auto [name, shape] : parameters) {
+    shape[0] = scaled(shape[0], scale);
+    if (mixed_precision) tensors.push_back({name + ".half", DType::bfloat16, shape});
+    for (const char* part : {"", ".exp_avg", ".exp_avg_sq"})
+      tensors.push_back({name + part, DType::float32, shape});
+  }
+  return tensors;
+}
+
+}  // namespace
+
+detail::Box TensorSpec::box_of(int rank, int ranks) const {
+  detail::Box box = detail::Box::whole(shape);
+  if (!split) return box;
+  box.offset[*split] = shape[*split] * rank / ranks;
+  box.extent[*split] = (shape[*split] * (rank + 1) / ranks) - box.offset[*split];
+  return box;
+}
+
+std::vector<TensorSpec> make_workload(const std::string& name, double scale,
+                                      const std::string& sharding) {
+  std::vector<TensorSpec> tensors;
+  if (name == "gpt2") {
+    tensors = with_adam(gpt2_small(), scale, false);
+  } else if (name == "small") {
+    for (std::int64_t i = 0; i < scaled(20'000, scale); ++i)
+      tensors.push_back({cat("t.", i), DType::float32, {64, 64}});
+  } else {
+    tensors = with_adam(name == "llama-8b" ? llama3(32, 4096, 14336) : llama3(80, 8192, 28672),
+                        scale, true);
+  }
+  for (TensorSpec& tensor : tensors) {
+    if (sharding != "replicated") tensor.split = sharding == "rows" ? 0 : tensor.shape.size() - 1;
+  }
+  return tensors;
+}
+
+std::uint64_t total_bytes(const std::vector<TensorSpec>& tensors) {
+  std::uint64_t total = 0;
+  for (const TensorSpec& tensor : tensors) total += detail::byte_count(tensor.dtype, tensor.shape);
+  return total;
+}
+
+}  // namespace relight::bench

@@ -1,0 +1,228 @@
+#include "checkpoint/background_save.hpp"
+
+#include <sched.h>
+
+#include "base/log.hpp"
+#include "base/text.hpp"
+#include "comm/agreement.hpp"
+
+namespace relight {
+namespace detail {
+
+std::shared_ptr<BackgroundSave> BackgroundSave::start(
+    Group& group, const std::filesystem::path& path, const State& state, const SaveOptions& options,
+    const Background& background, const SaveExtras& extras) {
+  const Stopwatch stall;
+  wait_for_background_save(group, state);
+  SaveMemory& memory = SaveMemory::of(state);
+  on_all(group, [&] {
+    if (memory.in_flight) throw UsageError("this state has a save in flight on other ranks");
+  });
+  if (group.any(!memory.staging)) memory.staging = std::make_shared<Staging>(group);
+
+  auto save = std::make_shared<BackgroundSave>();
+  save->path_ = path;
+  save->staging_ = memory.staging;
+  save->save_ = std::make_unique<Save>(group, path, state, options, extras, /*in_background=*/true);
+  save->begin(group, options.compare_replicas, background);
+  save->stall_seconds_ = stall.seconds();
+  return memory.in_flight = std::move(save);
+}
+
+void BackgroundSave::begin(Group& group, bool compare_replicas, const Background& background) {
+  Staging::Copies copies;
+  on_all(group, [&] {
+    try {
+      copies = staging_->assign(save_->snapshot(), save_->plan(), compare_replicas, background);
+    } catch (const std::bad_alloc&) {
+      throw IoError(
+          "there is no memory for a copy of the state; lower the background's memory_bytes");
+    }
+  });
+  const bool overflow = group.any(copies.overflow);
+  // A new plan needs HDF5, and so this thread, which may not come back for a long time.
+  const Progress needed = overflow               ? Progress::overflow_written
+                          : save_->plan_is_new() ? Progress::arranged
+                                                 : Progress::started;
+  group_ = group.for_background(worker_);
+  late_ = std::move(copies.late);
+  fence_is_open_ = background.overlapped;
+
+  Outcome copied;
+  copied.attempt([&] {
+    save_->phase("copy", [&] { std::ranges::for_each(copies.now, &Staging::Copy::run); });
+  });
+  // The worker tells the other ranks of a failure, so that a fast rank need not wait here.
+  worker_.start([this, overflow, copied, prefix = LogPrefix::current()]() mutable {
+    const LogPrefix same_prefix(prefix);
+    // So that its wake-ups do not push the training off a core.
+    const sched_param no_priority{};
+    ::sched_setscheduler(0, SCHED_BATCH, &no_priority);
+    copied.attempt([&] { save_->phase("copy", [&] { copy_late(); }); });
+    reach(Progress::copied);
+    work(copied, overflow);
+    reach(Progress::done);
+  });
+  await(needed);
+}
+
+void BackgroundSave::copy_late() {
+  for (const Staging::Copy& copy : late_) {
+    worker_.throw_if_abandoned();
+    copy.run();
+  }
+}
+
+void BackgroundSave::work(const Outcome& copied, bool overflow) {
+  try {
+    copied.agree(*group_);
+    save_->arrange(*group_, std::bind_front(&BackgroundSave::run_on_callers_thread, this));
+    reach(Progress::arranged);
+    save_->open(*group_);
+    if (overflow)
+      save_->write_first([&](const Piece& piece) { return !staging_->holds(piece.memory); });
+    reach(Progress::overflow_written);
+    save_->write_rest();
+    reach(Progress::written);
+    worker_.wait_until([&] { return !fence_is_open_; });
+    on_all(*group_, [&] {
+      if (doomed()) throw UsageError(cat("did not save ", quote(path_), ": ", objection_));
+    });
+    report_ = save_->commit(*group_);
+  } catch (const Abandoned&) {
+    log_warning(
+        cat("the background save of ", quote(path_), " was abandoned; call finish or wait"));
+  } catch (const Error&) {
+    failure_ = Failure::current();
+  }
+  save_->discard_temporary();
+}
+
+void BackgroundSave::run_on_callers_thread(const std::function<void()>& job) {
+  std::exception_ptr error;
+  worker_.delegate([&] {
+    try {
+      job();
+    } catch (...) {
+      error = std::current_exception();
+    }
+    return true;
+  });
+  if (error) std::rethrow_exception(error);
+}
+
+BackgroundSave::~BackgroundSave() {
+  worker_.abandon();
+  if (failure_ && group_ && group_->is_root())
+    log_warning("nothing waited for a background save that failed: " + failure_->message);
+}
+
+void BackgroundSave::reach(Progress progress) {
+  worker_.announce([&] { progress_ = progress; });
+}
+
+void BackgroundSave::await(Progress progress) {
+  worker_.serve_until([&] { return progress_ >= progress; });
+}
+
+void BackgroundSave::close_fence(std::string objection) {
+  late_.clear();
+  worker_.announce([&] {
+    objection_ = std::move(objection);
+    fence_is_open_ = false;
+  });
+}
+
+void BackgroundSave::fence() { close_fence_unless(&Staging::Copy::has_changed); }
+
+void BackgroundSave::close_fence_unless(bool (Staging::Copy::*has_changed)() const) {
+  if (!fence_is_open_) return;
+  const Stopwatch stall;
+  await(Progress::copied);
+  const auto changed = std::ranges::find_if(late_, has_changed);
+  close_fence(changed != late_.end() ? changed->name + " changed before the fence" : "");
+  stall_seconds_ += stall.seconds();
+}
+
+void BackgroundSave::miss_fence() {
+  if (!fence_is_open_) return;
+  await(Progress::copied);
+  close_fence("an overlapped save needs a call to fence() before the optimizer's step");
+}
+
+bool BackgroundSave::poll() {
+  worker_.serve_briefly();
+  return worker_.holds(
+      [&] { return progress_ >= (fence_is_open_ ? Progress::written : Progress::done); });
+}
+
+SaveReport BackgroundSave::wait() {
+  if (group_) {
+    // The program has promised nothing, so what has no version is compared.
+    fence_is_implied_ ? close_fence_unless(&Staging::Copy::differs) : miss_fence();
+    await(Progress::done);
+    save_.reset();
+    std::exchange(group_, nullptr)->close();
+    report_.stall_seconds = stall_seconds_;
+  }
+  if (failure_) failure_->raise();
+  return report_;
+}
+
+PendingSave BackgroundSave::handle_of(std::shared_ptr<BackgroundSave> save,
+                                      const Communicator& comm, bool skipped) {
+  PendingSave pending;
+  pending.skipped_ = skipped;
+  pending.save_ = std::move(save);
+  pending.comm_ = comm;
+  return pending;
+}
+
+void wait_for_background_save(const Group& group, const State& state) {
+  std::shared_ptr<BackgroundSave>& in_flight = SaveMemory::of(state).in_flight;
+  // Some ranks alone, exporting the weights say, would wait for the others for ever.
+  if (!in_flight || in_flight->needs_others_than(group)) return;
+  const std::shared_ptr<BackgroundSave> save = std::move(in_flight);
+  if (!save->was_waited_for()) save->wait();
+}
+
+}  // namespace detail
+
+PendingSave save_async(const Communicator& comm, const std::filesystem::path& path,
+                       const State& state, const SaveOptions& options,
+                       const Background& background) {
+  using detail::BackgroundSave;
+  return detail::with_group(comm, [&](detail::Group& group) {
+    detail::require_same(group, detail::Packer().put(background.when_busy).bytes(),
+                         "when_busy to a save");
+    const std::shared_ptr<BackgroundSave>& before = detail::SaveMemory::of(state).in_flight;
+    if (background.when_busy == WhenBusy::skip) {
+      // Else a save that waits for its fence would have all later ones skipped.
+      if (before) before->miss_fence();
+      if (group.any(before && !before->poll()))
+        return BackgroundSave::handle_of(before, comm, true);
+    }
+    return BackgroundSave::handle_of(BackgroundSave::start(group, path, state, options, background),
+                                     comm, false);
+  });
+}
+
+void PendingSave::fence() const {
+  if (!save_) return;
+  save_->fence();
+  save_->poll();
+}
+
+bool PendingSave::ready() const {
+  if (!save_ || save_->was_waited_for()) return true;
+  return detail::with_group(comm_,
+                            [&](detail::Group& group) { return !group.any(!save_->poll()); });
+}
+
+std::optional<SaveReport> PendingSave::wait() const {
+  if (!save_) return std::nullopt;
+  const SaveReport report = detail::collectively([&] { return save_->wait(); });
+  return skipped_ ? std::nullopt : std::optional(report);
+}
+
+}  // namespace relight

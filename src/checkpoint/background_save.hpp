@@ -1,0 +1,86 @@
+#pragma once
+
+#include "base/failure.hpp"
+#include "base/worker.hpp"
+#include "checkpoint/save.hpp"
+#include "checkpoint/staging.hpp"
+#include "comm/agreement.hpp"
+
+namespace relight::detail {
+
+/// A Save that a worker thread finishes from a copy of the state. Its calls are for the thread
+/// that began it.
+class BackgroundSave {
+ public:
+  /// Collective. Waits for the state's save in flight, and becomes it. Returns when all tensors
+  /// but those that the fence covers may change.
+  static std::shared_ptr<BackgroundSave> start(Group& group, const std::filesystem::path& path,
+                                               const State& state, const SaveOptions& options,
+                                               const Background& background,
+                                               const SaveExtras& extras = {});
+  static PendingSave handle_of(std::shared_ptr<BackgroundSave> save, const Communicator& comm,
+                               bool skipped);
+
+  BackgroundSave() = default;
+  /// Abandons an unfinished save. Never communicates.
+  ~BackgroundSave();
+  BackgroundSave(const BackgroundSave&) = delete;
+  BackgroundSave& operator=(const BackgroundSave&) = delete;
+
+  /// Local. Returns when the late copies are made.
+  void fence();
+  /// Dooms the save if it still needs its fence.
+  void miss_fence();
+  /// Makes `wait` stand in for the fence, for an owner that calls `miss_fence` itself.
+  void imply_fence() { fence_is_implied_ = true; }
+  [[nodiscard]] bool doomed() const { return !objection_.empty(); }
+
+  /// Helps the worker on, and tells whether it has done all that it can on this rank. Local.
+  bool poll();
+  /// Collective. Gives the same result each time.
+  SaveReport wait();
+  [[nodiscard]] bool was_waited_for() const { return !group_; }
+  [[nodiscard]] bool needs_others_than(const Group& group) const {
+    return group_ && group_->size() != group.size();
+  }
+  /// After `wait`: the time that it did not spend waiting for the training to come by.
+  [[nodiscard]] double busy_seconds() const { return report_.seconds - worker_.waited_seconds(); }
+
+ private:
+  enum class Progress { started, copied, arranged, overflow_written, written, done };
+
+  void begin(Group& group, bool compare_replicas, const Background& background);
+  void copy_late();
+  /// Like a blocking save, it cannot tell other ranks of an exception that is no Error. That ends
+  /// the process, which is better than a hang.
+  void work(const Outcome& copied, bool overflow);
+  void run_on_callers_thread(const std::function<void()>& job);
+  void reach(Progress progress);
+  void await(Progress progress);
+  void close_fence_unless(bool (Staging::Copy::*has_changed)() const);
+  void close_fence(std::string objection);
+
+  std::filesystem::path path_;
+  std::shared_ptr<Staging> staging_;
+  std::unique_ptr<Group> group_;
+  std::unique_ptr<Save> save_;
+  std::vector<Staging::Copy> late_;
+  bool fence_is_implied_ = false;
+  double stall_seconds_ = 0;
+
+  // Changed only through the worker's `announce`.
+  Progress progress_ = Progress::started;
+  bool fence_is_open_ = false;
+  std::string objection_;
+
+  // The worker's, until it is done.
+  SaveReport report_;
+  std::optional<Failure> failure_;
+
+  Worker worker_;
+};
+
+/// Collective, if there is one. Throws its error, unless that has been thrown before.
+void wait_for_background_save(const Group& group, const State& state);
+
+}  // namespace relight::detail

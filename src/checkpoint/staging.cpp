@@ -1,0 +1,93 @@
+#include "checkpoint/staging.hpp"
+
+#include <unordered_map>
+
+#include "base/file_system.hpp"
+#include "base/hash.hpp"
+#include "state/tensor_bytes.hpp"
+
+namespace relight::detail {
+namespace {
+
+/// Below this, a copy at once costs less than it would save.
+constexpr std::uint64_t least_late_bytes = 64 << 10;
+constexpr std::uint64_t cache_line_bytes = 64;
+
+std::uint64_t share_of_free_memory(Group& group) {
+  // Read before any rank of this host can have begun to copy.
+  const std::uint64_t free_bytes = available_memory_bytes();
+  const std::uint64_t host = mix(0, host_identity());
+  std::vector<std::uint64_t> hosts(static_cast<std::size_t>(group.size()), host);
+  group.all_to_all(hosts);
+  return free_bytes / 2 / static_cast<std::uint64_t>(std::ranges::count(hosts, host));
+}
+
+/// Memory that the save reads, under all its names.
+struct Source {
+  const std::string* name;
+  std::vector<TensorView*> views{};
+  bool steady = true;
+  std::optional<std::uint64_t> offset{};
+};
+
+std::vector<Source> list_sources(Snapshot& snapshot, const SavePlan& plan, bool compare_replicas) {
+  std::vector<Source> sources;
+  std::unordered_map<std::string, std::size_t> numbers;
+  for (std::size_t i = 0; i < snapshot.tensors.size(); ++i) {
+    DeclaredTensor& tensor = snapshot.tensors[i];
+    for (std::size_t k = 0; k < tensor.shards.size(); ++k) {
+      if (!compare_replicas && !tensor.per_rank && plan.own_tensors[i].holdings[k].holder != 0)
+        continue;
+      TensorView& memory = tensor.shards[k].tensor;
+      const auto [known, is_new] = numbers.try_emplace(storage_key(memory), sources.size());
+      if (is_new) sources.push_back({&tensor.name});
+      Source& source = sources[known->second];
+      source.views.push_back(&memory);
+      source.steady = source.steady && tensor.steady;
+    }
+  }
+  return sources;
+}
+
+}  // namespace
+
+void Staging::Copy::run() const { TensorBytes(live).stream_out(static_cast<char*>(staged.data)); }
+
+bool Staging::Copy::differs() const {
+  return live.version ? has_changed() : crc_of(live) != crc_of(staged);
+}
+
+Staging::Staging(Group& group) : default_budget_bytes_(share_of_free_memory(group)) {}
+
+Staging::Copies Staging::assign(Snapshot& snapshot, const SavePlan& plan, bool compare_replicas,
+                                const Background& options) {
+  const std::uint64_t budget = options.memory_bytes.value_or(default_budget_bytes_);
+  std::vector<Source> sources = list_sources(snapshot, plan, compare_replicas);
+  std::uint64_t end = 0;
+  for (Source& source : sources) {
+    const std::uint64_t offset = end + (-end % cache_line_bytes);
+    const std::uint64_t bytes = byte_count(source.views[0]->dtype, source.views[0]->shape);
+    if (offset + bytes > budget) continue;
+    source.offset = offset;
+    end = offset + bytes;
+  }
+  if (pages_.size() > budget) pages_.release();
+  char* area = pages_.reserve(end);
+
+  Copies copies;
+  for (const Source& source : sources) {
+    copies.overflow = copies.overflow || !source.offset;
+    if (!source.offset) continue;
+    TensorView live = std::move(*source.views[0]);
+    TensorView staged{area + *source.offset, live.dtype, live.shape, row_major_strides(live.shape)};
+    for (TensorView* memory : source.views) *memory = staged;
+    const bool late = options.overlapped && source.steady &&
+                      byte_count(live.dtype, live.shape) >= least_late_bytes;
+    const std::int64_t version = live.version ? live.version() : 0;
+    (late ? copies.late : copies.now)
+        .push_back({*source.name, std::move(live), std::move(staged), version});
+  }
+  return copies;
+}
+
+}  // namespace relight::detail

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "base/clock.hpp"
+#include "run/deadline.hpp"
+#include "run/signals.hpp"
+#include "run/votes.hpp"
+
+namespace relight::detail {
+
+/// What asks a rank from outside to save or stop: signals, and on rank 0 requests and the time
+/// limit.
+class Interruptions {
+ public:
+  /// `directory` is empty on the other ranks, and if checkpointing is off.
+  Interruptions(const RunOptions& options, std::filesystem::path directory);
+
+  void begin_step() { step_ = {}; }
+  Votes end_step();
+  Votes votes();
+
+  void note_save(double seconds);
+  /// Takes back the votes that the job is acting on.
+  void acknowledge(Votes all);
+
+ private:
+  void look_for_requests();
+
+  SignalWatch stop_signals_;
+  SignalWatch save_signals_;
+  Stopwatch step_;
+  Votes acknowledged_stops_ = 0;
+
+  // Only on rank 0.
+  std::filesystem::path directory_;
+  std::optional<Deadline> deadline_;
+  std::optional<Stopwatch> since_look_;
+  Votes requests_ = 0;
+  bool ignores_save_requests_ = false;
+};
+
+}  // namespace relight::detail

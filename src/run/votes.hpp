@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <utility>
+
+#include "comm/group.hpp"
+
+namespace relight::detail {
+
+/// What one rank knows at the end of a step, and all must act on. A rank repeats a vote until it
+/// has been acted on.
+using Votes = std::uint64_t;
+
+namespace vote {
+inline constexpr Votes stop_signal = 1U << 0U;
+inline constexpr Votes stop_request = 1U << 1U;
+inline constexpr Votes time_limit = 1U << 2U;
+inline constexpr Votes save_wanted = 1U << 3U;
+inline constexpr Votes scheduled_time = 1U << 4U;
+inline constexpr Votes recovery_time = 1U << 5U;
+/// Waiting for the others then costs less than hearing from them a step late.
+inline constexpr Votes slow_step = 1U << 6U;
+inline constexpr Votes still_saving = 1U << 7U;
+inline constexpr Votes save_is_doomed = 1U << 8U;
+}  // namespace vote
+
+/// Counts the votes without making the ranks wait for each other in a step in which nothing is due.
+class Ballot {
+ public:
+  /// Collective. All ranks' votes.
+  static Votes count(Group& group, Votes own) {
+    group.all_reduce({&own, 1}, Group::Reduction::bit_or);
+    return own;
+  }
+
+  /// Collective. Counts only if `now`, or if some rank had a vote in the step before.
+  Votes cast(Group& group, Votes own, bool now) {
+    const bool was_called_for = !std::exchange(started_, true) || group.finish_any();
+    const bool counts = now || was_called_for || group.size() == 1;
+    const Votes all = counts ? count(group, own) : 0;
+    group.start_any((counts ? own & vote::slow_step : own) != 0);
+    return all;
+  }
+
+ private:
+  bool started_ = false;
+};
+
+}  // namespace relight::detail

@@ -1,0 +1,160 @@
+"""A job that is submitted once goes on through whatever the cluster does to it."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+from cluster import Job, call, sbatch, wait_until
+
+LAUNCHERS = ["srun", "mpirun"]
+RECORD_PID = 'echo $$ >"$(hostname).pid"'
+
+
+def assert_as_if_uninterrupted(train, template, job, *flags, **settings):
+    calm = train(template, *flags, steps=job.status()["step"], **settings)
+    assert calm.outcome() == ("COMPLETED", 0)
+    assert calm.status()["reason"] == "finished"
+    call("relight", "diff", calm.run, job.run)
+
+
+def signal_rank(job, node, name):
+    pid = Path(f"{node}.pid").read_text().strip()
+    on_node = ["srun", "--overlap", f"--jobid={job.id}", "--nodes=1", "--ntasks=1", "-w", node]
+    call(*on_node, "sh", "-c", f"kill -{name} {pid}")
+
+
+def resumed_steps(job):
+    return [start["step"] for start in job.events("start")[1:]]
+
+
+def saved_steps(job):
+    return [save["step"] for save in job.events("save")]
+
+
+@pytest.mark.parametrize("launcher", LAUNCHERS)
+def test_two_warnings_change_no_bit(train, launcher):
+    job = train(launcher, "--shard-optimizer")
+    for launch in (1, 2):
+        job.wait_for_launch(launch)
+        job.signal()
+    job.wait_for_launch(3)
+    job.signal("USR2")
+    job.wait_for(lambda: len(saved_steps(job)) == 3, "the save that was asked for")
+    assert job.stop() == ("COMPLETED", 2)
+    assert job.status()["reason"] == "requested"
+    assert job.log().count("(signal)") == 2
+    assert resumed_steps(job) == saved_steps(job)[:2]
+    assert [start["world_size"] for start in job.events("start")] == [2, 2, 2]
+    assert_as_if_uninterrupted(train, launcher, job, "--shard-optimizer")
+
+
+def test_a_warning_during_start_up_waits_for_the_program(train, before_training):
+    before_training("touch loading; until [ -e loaded ]; do sleep 0.1; done")
+    job = train("srun")
+    job.wait_for(Path("loading").exists, "the start")
+    job.signal()
+    job.wait_for(lambda: "holding a signal" in job.log(), "the warning")
+    Path("loaded").touch()
+    job.wait_for(lambda: job.field("RestartCnt") == "1", "the requeue")
+    assert "(signal)" in job.log()
+
+
+def test_a_preempted_job_saves_and_comes_back(train):
+    job = train("srun", "--async", save_every=20)
+    job.wait_for_save()
+    urgent = Job(sbatch("--partition=urgent", "--nodes=4", "--exclusive", "--wrap=true"))
+    assert urgent.outcome() == ("COMPLETED", 0)
+    job.wait_for_launch(2)
+    assert job.stop() == ("COMPLETED", 1)
+    assert f"stopped at step {resumed_steps(job)[0]} (signal)" in job.log()
+    assert_as_if_uninterrupted(train, "srun", job, save_every=20)
+
+
+def test_a_killed_rank_costs_the_steps_since_the_last_save(train, before_training):
+    before_training(RECORD_PID)
+    job = train("srun", options=["--nodelist=n1,n2"], save_every=20)
+    job.wait_for_save()
+    signal_rank(job, "n2", "KILL")
+    job.wait_for(lambda: "before the run had finished" in job.log(), "the crash")
+    last_save = job.latest_step()
+    job.wait_for_launch(2)
+    assert job.stop() == ("COMPLETED", 1)
+    assert resumed_steps(job) == [last_save]
+    assert last_save > 0 and last_save % 20 == 0
+    assert_as_if_uninterrupted(train, "srun", job, save_every=20)
+
+
+def test_an_elastic_job_goes_on_with_fewer_nodes(train):
+    job = train("elastic", "--shard-optimizer", "--trace", "trace")
+    job.wait_for_launch(1)
+    call("scontrol", "update", "NodeName=n1", "State=drain", "Reason=test")
+    try:
+        job.signal()
+        job.wait_for_launch(2)
+        assert job.stop() == ("COMPLETED", 1)
+    finally:
+        call("scontrol", "update", "NodeName=n1", "State=resume")
+    assert [start["world_size"] for start in job.events("start")] == [4, 3]
+    assert resumed_steps(job) == saved_steps(job)[:1]
+    lines = [line for log in Path("trace").iterdir() for line in log.read_text().splitlines()]
+    samples = {tuple(line.split()[1:]) for line in lines}
+    assert len(samples) == len(lines)
+    assert {int(line.split()[0]) for line in lines} == set(range(job.status()["step"]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("launcher", LAUNCHERS)
+def test_a_time_limit_needs_no_signal(train, launcher):
+    job = train(launcher, options=["--time=1"], warning=False)
+    job.wait_for_launch(2)
+    assert job.stop() == ("COMPLETED", 1)
+    assert "(time_limit)" in job.log()
+    assert "asking the program" not in job.log() and "TIME LIMIT" not in job.log()
+    assert_as_if_uninterrupted(train, launcher, job)
+
+
+@pytest.mark.slow
+def test_slurm_sends_the_templates_warning(train):
+    # The warning is due at once, five minutes before the end.
+    job = train("srun", options=["--time=5"])
+    job.wait_for_launch(2)
+    assert "(signal)" in job.log()
+
+
+@pytest.mark.slow
+def test_a_job_that_overruns_its_limit_is_requeued(train, before_training):
+    before_training(f"export RELIGHT_END_TIME={2**32}")
+    job = train("srun", options=["--time=1"], warning=False)
+    job.wait_for_launch(2)
+    assert job.stop() == ("COMPLETED", 1)
+    assert "DUE TO TIME LIMIT" in job.log()
+
+
+@pytest.mark.slow
+def test_a_job_under_mpirun_survives_preemption(train):
+    job = train("mpirun", save_every=20)
+    job.wait_for_save()
+    urgent = Job(sbatch("--partition=urgent", "--nodes=4", "--exclusive", "--wrap=true"))
+    assert urgent.outcome() == ("COMPLETED", 0)
+    job.wait_for_launch(2)
+    assert job.stop() == ("COMPLETED", 1)
+    assert_as_if_uninterrupted(train, "mpirun", job, save_every=20)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("victim", [0, 1], ids=["with the batch script", "another"])
+def test_a_node_loses_power(train, victim):
+    job = train("srun", save_every=20)
+    job.wait_for_save()
+    name = call("scontrol", "show", "hostnames", job.field("NodeList")).split()[victim]
+    node = Path(os.environ["CLUSTER"], name)
+    (node / "off").touch()
+    try:
+        os.kill(int((node / "pid").read_text()), signal.SIGKILL)
+        job.wait_for_launch(2)
+        assert job.stop() == ("COMPLETED", 1)
+    finally:
+        (node / "off").unlink()
+        wait_until(lambda: call("sinfo", "-h", "-p", "main", "-o", "%t") == "idle", "the node")
+    assert_as_if_uninterrupted(train, "srun", job, save_every=20)
