@@ -43,7 +43,7 @@ def test_two_warnings_change_no_bit(train, launcher):
     job.wait_for(lambda: len(saved_steps(job)) == 3, "the save that was asked for")
     assert job.stop() == ("COMPLETED", 2)
     assert job.status()["reason"] == "requested"
-    assert job.log().count("(signal)") == 2
+    assert job.log().count("stopping (signal)") == 2
     assert resumed_steps(job) == saved_steps(job)[:2]
     assert [start["world_size"] for start in job.events("start")] == [2, 2, 2]
     assert_as_if_uninterrupted(train, launcher, job, "--shard-optimizer")
