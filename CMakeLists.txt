@@ -17,10 +17,11 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
+include(cmake/cuda.cmake)
 include(cmake/dependencies.cmake)
 
-add_compile_options(-Wall -Wextra -Wconversion -Wshadow
-                    $<$<BOOL:${RELIGHT_WARNINGS_AS_ERRORS}>:-Werror>)
+set(warnings -Wall -Wextra -Wconversion -Wshadow $<$<BOOL:${RELIGHT_WARNINGS_AS_ERRORS}>:-Werror>)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${warnings}>")
 
 add_subdirectory(src)
 include(cmake/install.cmake)

@@ -35,6 +35,7 @@ bench: build/build.ninja
 	@$(ENV) cmake --build build --parallel $(JOBS) --target benchmarks
 	$(ENV) python benchmarks/compare.py --dir $(BENCH_DIR)
 	$(ENV) directory-bench $(BENCH_DIR)
+	$(ENV) scripts/mpirun-local 2 sum-bench
 
 lint: build/build.ninja
 	$(ENV) scripts/lint $(JOBS)

@@ -26,6 +26,7 @@ from torch.distributed.tensor import DTensor, Shard
 
 RANK = int(os.environ.get("OMPI_COMM_WORLD_RANK", 0))
 RANKS = int(os.environ.get("OMPI_COMM_WORLD_SIZE", 1))
+LOCAL_RANK = int(os.environ.get("OMPI_COMM_WORLD_LOCAL_RANK", 0))
 CASES = ["save", "cold_load", "warm_load", "stall"]
 # DCP's own format saves large tensors faster, and its safetensors format wins the rest. So "dcp"
 # times both and reports the better of each case; the two longer names time one format alone.
@@ -39,7 +40,7 @@ def bytes_of(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.view(tensor.numel()).view(torch.uint8)
 
 
-def random_state(specs: Specs, like_dtensor: bool) -> State:
+def random_state(specs: Specs, like_dtensor: bool, device: str) -> State:
     """This rank's pieces. DTensor cuts as torch.chunk does, leaving the last ranks short."""
     state = {}
     for index, spec in enumerate(specs):
@@ -52,20 +53,20 @@ def random_state(specs: Specs, like_dtensor: bool) -> State:
         generator = np.random.default_rng([index, 0 if split is None else RANK])
         limit = 2 if tensor.dtype == torch.bool else 256
         bytes_of(tensor).numpy()[:] = generator.integers(limit, size=tensor.nbytes, dtype=np.uint8)
-    return state
+    return {name: tensor.to(device) for name, tensor in state.items()}
 
 
 def checksums(state: State) -> list[int]:
-    return [zlib.crc32(bytes_of(tensor).numpy().data) for tensor in state.values()]
+    return [zlib.crc32(bytes_of(tensor).cpu().numpy().data) for tensor in state.values()]
 
 
 class Dcp:
     """torch.distributed.checkpoint on DTensors. ShardedTensor was no faster."""
 
-    def __init__(self, name: str, specs: Specs, directory: Path) -> None:
+    def __init__(self, name: str, specs: Specs, directory: Path, device: str) -> None:
         self.native, self.specs, self.directory = name == "dcp-native", specs, str(directory)
-        self.mesh = init_device_mesh("cpu", (RANKS,))
-        self.state = random_state(specs, like_dtensor=True)
+        self.mesh = init_device_mesh(device, (RANKS,))
+        self.state = random_state(specs, like_dtensor=True, device=device)
         self.sharded = self.wrap(self.state)
         # Cached plans are keyed by the planner's class name, and the formats cannot share them.
         planner = type(name, (default_planner.DefaultSavePlanner,), {})
@@ -96,7 +97,7 @@ class Dcp:
 
     def start_save(self) -> object:
         """Returns once the tensors may change. DefaultStager blocked 2 to 9 times as long."""
-        if self.stager.state_dict_cache is None:
+        if self.stager.state_dict_cache is None and self.mesh.device_type == "cpu":
             # Left to itself the stager pins this memory, which needs an accelerator.
             area = {name: torch.zeros_like(tensor) for name, tensor in self.state.items()}
             self.stager.state_dict_cache = self.wrap(area)
@@ -115,9 +116,9 @@ class Dcp:
 class FilePerRank:
     """torch.save or safetensors. Replicated tensors are dealt out, to be written only once."""
 
-    def __init__(self, name: str, specs: Specs, directory: Path) -> None:
+    def __init__(self, name: str, specs: Specs, directory: Path, device: str) -> None:
         self.pickled, self.directory = name == "torch.save", directory
-        self.state = random_state(specs, like_dtensor=False)
+        self.state = random_state(specs, like_dtensor=False, device=device)
         self.files: list[State] = [{} for _ in range(RANKS)]
         dealt_bytes = [0] * RANKS
         for spec in specs:
@@ -157,6 +158,8 @@ def timed(action: Callable[[], object]) -> float:
     dist.barrier()
     start = time.perf_counter()
     result = action()
+    if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+        torch.cuda.synchronize()
     seconds = torch.tensor(time.perf_counter() - start, dtype=torch.float64)
     gc.unfreeze()
     if isinstance(result, Future):
@@ -165,8 +168,10 @@ def timed(action: Callable[[], object]) -> float:
     return seconds.item()
 
 
-def measure(name: str, specs: Specs, directory: Path, cases: list[str]) -> dict[str, float]:
-    peer = (Dcp if name.startswith("dcp") else FilePerRank)(name, specs, directory)
+def measure(
+    name: str, specs: Specs, directory: Path, cases: list[str], device: str
+) -> dict[str, float]:
+    peer = (Dcp if name.startswith("dcp") else FilePerRank)(name, specs, directory, device)
     expected = checksums(peer.state)
 
     def save(action: Callable[[], object]) -> float:
@@ -207,11 +212,14 @@ def main() -> None:
     parser.add_argument("--dir", type=Path, required=True, help="a directory on the disk to time")
     parser.add_argument("--peers", default="dcp,torch.save,safetensors", help=",".join(PEERS))
     parser.add_argument("--cases", default=",".join(CASES), help=",".join(CASES))
+    parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--json", type=Path, required=True, help="where the results go")
     args = parser.parse_args()
     peers, cases = args.peers.split(","), args.cases.split(",")
     if unknown := (set(peers) - set(PEERS)) | (set(cases) - set(CASES)):
         parser.error(f"no such peer or case: {', '.join(sorted(unknown))}")
+    if args.device == "cuda":
+        torch.cuda.set_device(LOCAL_RANK % torch.cuda.device_count())
     specs = json.loads(args.tensors.read_text())
 
     torch.serialization.set_crc32_options(False)  # DCP's too; torch.load never checks them
@@ -226,10 +234,12 @@ def main() -> None:
         )
         results = []
         for peer in peers:
-            best = measure("dcp-safetensors" if peer == "dcp" else peer, specs, data, cases)
+            best = measure(
+                "dcp-safetensors" if peer == "dcp" else peer, specs, data, cases, args.device
+            )
             # The stall is a copy in memory, the same for both formats.
             if peer == "dcp" and (on_disk := [case for case in cases if case != "stall"]):
-                native = measure("dcp-native", specs, data, on_disk)
+                native = measure("dcp-native", specs, data, on_disk, args.device)
                 best |= {case: min(best[case], native[case]) for case in on_disk}
             results += [{"contender": peer, "case": c, "seconds": [s]} for c, s in best.items()]
     finally:

@@ -101,7 +101,7 @@ void simulate_rank(ThreadGroup& group, const std::vector<TensorSpec>& specs, Tal
       Arrangement arrangement(group, snapshot, *plan, {}, {{.world_size = group.size()}},
                               [](const std::function<void()>& work) { work(); });
       arrangement.route_regions(Io::direct);
-      pieces = arrangement.own_pieces(true);
+      pieces = arrangement.own_pieces(std::vector<bool>(specs.size(), true));
       regions = arrangement.regions().all;
     });
   }

@@ -101,6 +101,19 @@ def main(work: Path) -> None:
     say("\n5. What the run has kept")
     subprocess.run(["relight", "ls", killed], check=True)
 
+    say("\n6. With 12 streams: one run on 2 ranks, and another on 4, then 3, then 1, then 2")
+    flags = ["--streams", 12, "--steps", 24, "--lenient", "--require-exact"]
+    subprocess.run(train_command(2, work / "fixed", text, *flags), check=True)
+    for ranks, step in [(4, 6), (3, 12), (1, 18), (2, 24)]:
+        say(f"On {ranks} until step {step}")
+        subprocess.run(
+            train_command(ranks, work / "elastic", text, *flags, "--steps", step), check=True
+        )
+    only = ["--only", "model", "--only", "optimizer"]
+    if subprocess.run(["relight", "diff", work / "fixed", work / "elastic", *only]).returncode != 0:
+        sys.exit("The two runs DIFFER.")
+    say("The weights and the optimizer have the same bits, whatever the ranks.")
+
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory(prefix="relight-demo-") as scratch:

@@ -20,6 +20,11 @@ std::variant<Flags, int> parse_flags(int argc, char** argv, bool speak) {
   app.add_option("--io", flags.io, "How the bytes move")
       ->check(CLI::IsMember({"auto", "direct", "gather", "collective"}));
   app.add_flag("--shard-optimizer", flags.shard_optimizer, "Give each rank a slice of the moments");
+  app.add_flag("--require-exact", flags.require_exact, "Refuse a resume that would not be exact");
+  app.add_option("--streams", flags.streams, "So many streams give the same bits on any ranks")
+      ->check(from_zero);
+  app.add_option("--device", flags.device, "With cuda, a GPU by the rank on the host")
+      ->check(CLI::IsMember({"cpu", "cuda"}));
   app.add_flag("--async", flags.async, "Save in the background, behind the next steps");
   app.add_flag("--lenient", flags.lenient, "Allow resuming on another number of ranks");
   app.add_option("--stop-after", flags.stop_after, "Save at this step and exit with 75")

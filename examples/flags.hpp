@@ -16,7 +16,10 @@ struct Flags {
   std::string io = "auto";
   bool shard_optimizer = false;
   bool lenient = false;
+  bool require_exact = false;
   bool async = false;
+  int streams = 0;
+  std::string device = "cpu";
   std::optional<std::int64_t> stop_after;
   std::string trace;
   int keep_last = 0;

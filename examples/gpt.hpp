@@ -62,7 +62,8 @@ class Gpt : public torch::nn::Module {
   }
 
   /// The sum over the samples of their mean loss. Each has one byte more than the context.
-  torch::Tensor loss(const torch::Tensor& samples) {
+  torch::Tensor loss(torch::Tensor samples) {
+    samples = samples.to(bytes_.device());
     const torch::Tensor x = torch::embedding(bytes_, samples.slice(1, 0, -1)) + positions_;
     const torch::Tensor logits = torch::linear(norm_(blocks_->forward(x)), bytes_);
     return torch::cross_entropy_loss(logits.flatten(0, 1), samples.slice(1, 1).flatten()) *

@@ -40,6 +40,13 @@ std::ofstream open_trace(const std::filesystem::path& directory, int rank) {
   return trace;
 }
 
+void write_trace(std::ofstream& trace, std::int64_t step, std::int64_t epoch,
+                 const std::vector<std::size_t>& indices) {
+  if (!trace.is_open()) return;
+  for (const std::size_t index : indices) trace << step << ' ' << epoch << ' ' << index << '\n';
+  if (!trace.flush()) throw std::runtime_error("cannot write the trace");
+}
+
 double validate(Gpt& model, const Corpus& corpus, const relight::State& state) {
   // Whatever validation draws, training goes on with the numbers that it would have had.
   const relight::RandomScope scope(state);
@@ -58,6 +65,7 @@ int train(const Flags& flags, const relight::Communicator& world) {
   const relight::Config config = read_config(flags);
   const GptSize size = size_of(config.at("model"));
   Gpt model(size);
+  model.to(choose_device(flags.device));
   relight::seed_all(world, flags.seed);
 
   const Corpus corpus(flags.data, size.context);
@@ -68,6 +76,8 @@ int train(const Flags& flags, const relight::Communicator& world) {
   DataParallel parallel(model.parameters(), world, flags.shard_optimizer);
   torch::optim::AdamW optimizer(parallel.slices());
   Schedule schedule(optimizer, config.at("optim.lr").real());
+  std::optional<relight::Streams> streams;
+  if (flags.streams > 0) streams.emplace(world, relight::StreamOptions{flags.streams, flags.seed});
   std::ofstream trace = open_trace(flags.trace, world.rank());
 
   // 2. Say what the state is, and resume it if there is a checkpoint.
@@ -86,26 +96,32 @@ int train(const Flags& flags, const relight::Communicator& world) {
        .io = relight::parse_io(flags.io)});
   run.track("model", model).track("optimizer", optimizer);
   run.track("schedule", schedule).track("sampler", sampler);
+  if (streams) run.track("streams", *streams);
   run.resume({.from = relight::Start::parse(flags.from),
-              .world = flags.lenient ? relight::Match::lenient : relight::Match::strict});
+              .world = flags.lenient ? relight::Match::lenient : relight::Match::strict,
+              .require_exact = flags.require_exact});
 
   // 3. Train. The step and the place in the data come from the run and the sampler.
   while (run.step() < flags.steps) {
     const relight::Sampler::Position before = sampler.position();
-    const std::vector<std::size_t> indices = sampler.next();
-    if (!indices.empty()) model.loss(corpus.batch(indices)).backward();
-    parallel.reduce_gradients(
-        static_cast<double>(sampler.position().samples_seen - before.samples_seen));
+    const auto loss_of = [&](const std::vector<std::size_t>& indices) {
+      write_trace(trace, run.step(), before.epoch, indices);
+      return model.loss(corpus.batch(indices));
+    };
+    if (streams) {
+      relight::backward(*streams, run, model, sampler,
+                        [&](const relight::Stream& stream) { return loss_of(stream.indices); });
+    } else {
+      if (const auto indices = sampler.next(); !indices.empty()) loss_of(indices).backward();
+      parallel.reduce_gradients(
+          static_cast<double>(sampler.position().samples_seen - before.samples_seen));
+    }
+    parallel.move_gradients_to_slices();
     run.fence();  // a background save may be copying the weights until here
     schedule.step();
     optimizer.step();
     parallel.share_updates();
 
-    if (trace.is_open()) {
-      for (const std::size_t index : indices)
-        trace << run.step() << ' ' << before.epoch << ' ' << index << '\n';
-      if (!trace.flush()) throw std::runtime_error("cannot write the trace");
-    }
     if (flags.save_every > 0 && (run.step() + 1) % flags.save_every == 0) {
       const double loss = validate(model, corpus, run.state());
       run.report("val_loss", loss);

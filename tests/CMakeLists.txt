@@ -16,7 +16,7 @@ gtest_discover_tests(relight_tests DISCOVERY_MODE PRE_TEST
 # Each public header must compile alone. The program that includes torch.hpp shows that for the rest.
 file(GLOB headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/include
      ${PROJECT_SOURCE_DIR}/include/relight/*.hpp)
-list(REMOVE_ITEM headers relight/torch.hpp)
+list(REMOVE_ITEM headers relight/torch.hpp relight/cuda.hpp)
 add_library(relight_header_check OBJECT)
 target_link_libraries(relight_header_check PRIVATE relight::core)
 set_target_properties(relight_header_check PROPERTIES UNITY_BUILD OFF)

@@ -41,8 +41,8 @@ Io parse_io(std::string_view name);
 struct IoTuning {
   /// Large tensors start at a multiple of this: a power of two from 4 KiB (the default) to 1 GiB.
   std::optional<std::uint64_t> alignment_bytes{};
-  /// How many threads of a rank read or write its pieces: 1 to 64. By default one, and four for a
-  /// file that is not in the cache.
+  /// How many threads of a rank read or write its pieces: 1 to 64. By default one, two for device
+  /// memory, and four for a file that is not in the cache.
   std::optional<int> threads{};
   /// For MPI-IO. On Lustre, `striping_factor` and `striping_unit` apply in every mode.
   std::map<std::string, std::string> hints{};
@@ -146,6 +146,8 @@ struct LoadOptions {
   std::map<std::string, std::string> renames{};
   Verify verify = Verify::while_reading;
   NewRanks new_ranks = NewRanks::fresh_streams;
+  /// Refuses, before anything changes, a load whose report would not be exact.
+  bool require_exact = false;
   IoTuning tuning{};
 };
 

@@ -113,6 +113,12 @@ void seed_all(const Communicator& comm, std::uint64_t seed);
 /// A seed for one data worker in one epoch. Use all of its 64 bits.
 std::uint64_t worker_seed(std::uint64_t seed, std::int64_t epoch, int rank, int worker);
 
+/// A seed for one sample's augmentation, which so depends neither on ranks nor on data workers.
+std::uint64_t sample_seed(std::uint64_t seed, std::int64_t epoch, std::size_t index);
+inline NumpyPcg64 sample_random(std::uint64_t seed, std::int64_t epoch, std::size_t index) {
+  return NumpyPcg64(sample_seed(seed, epoch, index));
+}
+
 /// While it lives, draws do not count: it ends by putting back every generator that `state`
 /// tracks. So validation leaves training as it would have been. Saves and loads are refused
 /// meanwhile. With a seed, the draws are also the same each time. Local.
@@ -124,10 +130,17 @@ class RandomScope {
   RandomScope& operator=(const RandomScope&) = delete;
 
  private:
+  friend class Streams;
+
   struct Saved {
+    std::string name;
+    bool per_rank;
     std::shared_ptr<Generator> generator;
     Value state;
   };
+
+  void reseed(std::uint64_t seed) const;
+
   std::vector<Saved> saved_;
 };
 

@@ -6,4 +6,5 @@
 #include "relight/random.hpp"
 #include "relight/run.hpp"
 #include "relight/sampler.hpp"
+#include "relight/streams.hpp"
 #include "relight/train_state.hpp"

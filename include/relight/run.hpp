@@ -122,6 +122,7 @@ struct ResumeOptions {
   std::map<std::string, std::string> renames{};
   Verify verify = Verify::while_reading;
   NewRanks new_ranks = NewRanks::fresh_streams;
+  bool require_exact = false;
   /// For a fresh start only: a checkpoint, named as for `find_checkpoint`, from which the tracked
   /// objects `weights` are loaded. The run then starts at step 0.
   std::string initial_weights{};

@@ -63,6 +63,9 @@ class Sampler final : public Stateful {
 
   /// This rank's part of the next global batch. A batch never spans two epochs.
   std::vector<std::size_t> next();
+  /// All of the next global batch, on every rank. Throws UsageError unless the tail is `uneven`:
+  /// the others depend on the number of ranks.
+  std::vector<std::size_t> next_global();
   /// Consumes that batch without listing it, and returns how many samples were this rank's.
   std::size_t skip();
 
@@ -73,6 +76,9 @@ class Sampler final : public Stateful {
   void declare(const Entry& entry) override;
 
  private:
+  /// So many samples of the order of `epoch`.
+  std::vector<std::size_t> list(std::int64_t epoch, std::int64_t first, std::int64_t stride,
+                                std::size_t count);
   [[nodiscard]] std::int64_t batch_samples(const Position& position) const;
   [[nodiscard]] std::int64_t first_own(const Position& position) const;
 

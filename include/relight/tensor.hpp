@@ -47,7 +47,11 @@ std::string_view name_of(DType dtype);
 
 using Shape = std::vector<std::int64_t>;
 
-/// A tensor in host memory. A save reads it and a load overwrites it; neither owns it.
+namespace detail {
+class Device;
+}
+
+/// A tensor in memory. A save reads it and a load overwrites it; neither owns it.
 struct TensorView {
   void* data = nullptr;
   DType dtype = DType::float32;
@@ -59,6 +63,8 @@ struct TensorView {
   std::shared_ptr<void> owner{};
   /// Optional: a number that every write changes, by which an overlapped save notices one.
   std::function<std::int64_t()> version{};
+  /// Null for host memory. Set by the `view` functions of torch.hpp and cuda.hpp.
+  std::shared_ptr<detail::Device> device{};
 };
 
 /// One box of a larger tensor: `offset` is where its first element lies.

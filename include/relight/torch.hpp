@@ -6,3 +6,4 @@
 #include "relight/torch/data_loader.hpp"
 #include "relight/torch/loss_scaler.hpp"
 #include "relight/torch/plateau_scheduler.hpp"
+#include "relight/torch/streams.hpp"

@@ -56,11 +56,6 @@ void Pages::release() {
   size_ = 0;
 }
 
-bool Pages::contains(const void* address) const {
-  return reinterpret_cast<std::uintptr_t>(address) - reinterpret_cast<std::uintptr_t>(data_) <
-         size_;
-}
-
 void stream_copy(char* to, const char* from, std::size_t size) {
   std::size_t done = 0;
 #ifdef __SSE2__

@@ -16,11 +16,10 @@ class Pages {
 
   /// At least `bytes` bytes. What the pages held may be lost. Throws std::bad_alloc.
   char* reserve(std::size_t bytes);
-  void release();
-  [[nodiscard]] std::size_t size() const { return size_; }
-  [[nodiscard]] bool contains(const void* address) const;
 
  private:
+  void release();
+
   char* data_ = nullptr;
   std::size_t size_ = 0;
 };

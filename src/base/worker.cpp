@@ -31,6 +31,13 @@ std::thread start_thread(std::function<void()> job) {
   return std::thread(std::move(job));
 }
 
+void poll_sleeping(const std::function<bool()>& step) {
+  for (const Stopwatch waited; !step();) {
+    // MPI needs a few calls to finish even what has arrived.
+    if (waited.seconds() > 2e-5) std::this_thread::sleep_for(pause_after(waited));
+  }
+}
+
 void Worker::announce(const std::function<void()>& change) {
   const std::scoped_lock lock(mutex_);
   change();
@@ -95,12 +102,10 @@ void Worker::wait_until(const Condition& condition) {
 }
 
 void Worker::poll(const Step& step) {
-  throw_if_abandoned();
-  // MPI needs a few calls to finish even what has arrived.
-  for (const Stopwatch waited; !step();) {
-    if (waited.seconds() > 2e-5) std::this_thread::sleep_for(pause_after(waited));
+  poll_sleeping([&] {
     throw_if_abandoned();
-  }
+    return step();
+  });
 }
 
 void Worker::delegate(const Step& step) {

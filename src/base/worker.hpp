@@ -15,6 +15,9 @@ struct Abandoned {};
 /// A thread on which no signal is handled, so that the program's handlers run where they expect.
 std::thread start_thread(std::function<void()> job);
 
+/// Repeats `step` until it returns true, with sleeps that grow with the time waited.
+void poll_sleeping(const std::function<bool()>& step);
+
 /// A thread for one job. What may not run on it, HDF5 and perhaps MPI, it hands back to the
 /// owner's thread as an errand. Neither side spins while it waits.
 class Worker {

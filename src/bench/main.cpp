@@ -31,6 +31,7 @@ Results empty_results(const Options& options, const RandomState& data, int ranks
   return {.about = {{"workload", options.workload},
                     {"scale", options.scale},
                     {"shards", options.shards},
+                    {"device", options.device},
                     {"tensors", data.specs().size()},
                     {"bytes", bytes},
                     {"ranks", ranks},
@@ -46,7 +47,10 @@ void run_round(const Options& options, Session& session) {
   const auto is_against = [&](const char* name) {
     return std::ranges::count(options.against, name) > 0;
   };
-  if (is_against("raw")) session.measure_ceiling();
+  if (is_against("raw")) {
+    session.measure_ceiling();
+    session.measure_copy();
+  }
   for (const Setting& setting : options.settings) session.measure(setting);
   if (!options.other_file.empty())
     session.measure_loads("relight, other file", options.other_file, options.settings.front());
@@ -65,10 +69,12 @@ void run(Group& group, const Options& options) {
   // The sweep alone decides the settings.
   for (const char* name : io_variables) ::unsetenv(name);
   for (Setting setting : options.settings) settle_io_options(group, setting.io, setting.tuning);
+  const int local_rank = group.place_on_host().rank;
   std::unique_ptr<RandomState> data;
   on_all(group, [&] {
     data = std::make_unique<RandomState>(
         make_workload(options.workload, options.scale, options.shards), MPI_COMM_WORLD);
+    if (options.device == "cuda") data->move_to_gpu(local_rank);
   });
   Results results = empty_results(options, *data, group.size());
   on_root(group, [&] {

@@ -80,6 +80,8 @@ std::variant<Options, int> parse_options(int argc, char** argv, bool speak) {
   app.add_option("--scale", options.scale, "Multiplies its size")->check(CLI::Range(1e-9, 1e3));
   app.add_option("--shards", options.shards, "How the ranks hold it")
       ->check(CLI::IsMember(sharding_names));
+  app.add_option("--device", options.device, "Where they hold it")
+      ->check(CLI::IsMember({"cpu", "cuda"}));
   app.add_option("--rounds", options.rounds, "Each contender runs once a round")
       ->check(CLI::Range(1, 10'000));
   add_list("--cases", options.tasks, "What to time")->check(CLI::IsMember(task_names));

@@ -12,6 +12,7 @@ struct Options {
   std::string workload = "gpt2";
   double scale = 1;
   std::string shards = "rows";
+  std::string device = "cpu";
   int rounds = 3;
   std::vector<Setting> settings{};
   std::vector<std::string> tasks = {"save", "cold_load", "warm_load", "stall"};

@@ -66,16 +66,27 @@ RandomState::RandomState(std::vector<TensorSpec> specs, const Communicator& comm
   }
 }
 
+void RandomState::move_to_gpu(int local_rank) {
+  gpu_ = GpuBuffer::mirror(buffer(), local_rank);
+  gpu_->upload();
+  for (const Shard& shard : shards_)
+    gpu_shards_.push_back({shard.offset, gpu_->view_of(shard.tensor)});
+}
+
 void RandomState::declare(const Entry& entry) {
   for (std::size_t i = 0; i < specs_.size(); ++i) {
     entry[specs_[i].name].steady().track(
-        ShardedTensor{specs_[i].dtype, specs_[i].shape, {shards_[i]}});
+        ShardedTensor{specs_[i].dtype, specs_[i].shape, {(gpu_ ? gpu_shards_ : shards_)[i]}});
   }
 }
 
-void RandomState::clear() { std::memset(buffer_.get(), 0, buffer_bytes_); }
+void RandomState::clear() {
+  std::memset(buffer_.get(), 0, buffer_bytes_);
+  if (gpu_) gpu_->upload();
+}
 
 void RandomState::verify() const {
+  if (gpu_) gpu_->download();
   for (std::size_t i = 0; i < specs_.size(); ++i) {
     std::uint32_t wrong_bits = 0;
     visit_elements(specs_[i], shards_[i],

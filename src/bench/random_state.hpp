@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <span>
 
+#include "bench/gpu_buffer.hpp"
 #include "bench/workload.hpp"
 #include "relight/mpi.hpp"
 #include "relight/state.hpp"
@@ -15,6 +16,11 @@ class RandomState final : public Stateful {
  public:
   /// Throws UsageError if it does not fit into memory.
   RandomState(std::vector<TensorSpec> specs, const Communicator& comm);
+
+  /// From now on it is saved from a GPU and loaded into it.
+  void move_to_gpu(int local_rank);
+  /// Null if it is not.
+  [[nodiscard]] GpuBuffer* gpu() const { return gpu_.get(); }
 
   void declare(const Entry& entry) override;
 
@@ -32,6 +38,8 @@ class RandomState final : public Stateful {
  private:
   std::vector<TensorSpec> specs_;
   std::vector<Shard> shards_;
+  std::unique_ptr<GpuBuffer> gpu_;
+  std::vector<Shard> gpu_shards_;
   std::size_t share_bytes_ = 0;
   std::size_t buffer_bytes_ = 0;
   std::unique_ptr<char, decltype(&std::free)> buffer_{nullptr, std::free};

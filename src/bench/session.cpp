@@ -58,8 +58,9 @@ double Session::slowest(double seconds) {
 
 Series& Session::time(const std::string& contender, const std::string& task,
                       const std::function<void()>& work) {
-  // Else memory that was freed but kept would hide what the work needs.
-  ::malloc_trim(0);
+  // Else memory that was freed but kept would hide what the work needs. What a job repeats does
+  // find such memory.
+  if (task == "first_save" || task == "cold_load") ::malloc_trim(0);
   std::ofstream("/proc/self/clear_refs") << "5";
   const std::uint64_t before = resident_bytes("VmRSS:");
   group_.any(false);
@@ -187,6 +188,7 @@ void Session::measure_end_step() {
 }
 
 void Session::measure_ceiling() {
+  if (!wants("save") && !wants("cold_load") && !wants("warm_load")) return;
   const std::span<char> memory = data_.even_share();
   const FlatShare share{file_, memory.size() * static_cast<std::uint64_t>(group_.rank()), memory};
   const auto create = [&] {
@@ -210,15 +212,19 @@ void Session::measure_ceiling() {
     set_cache(file_, true);
     time_local("raw pread with CRC", "warm_load", [&] { share.read_buffered(true); });
   }
-  if (wants("stall")) {
-    Pages pages;
-    const auto copy = [&] {
-      stream_copy(pages.reserve(data_.buffer().size()), data_.buffer().data(),
-                  data_.buffer().size());
-    };
-    on_all(group_, copy);
-    time_local("raw copy", "stall", copy);
-  }
+}
+
+void Session::measure_copy() {
+  if (!wants("stall")) return;
+  Pages pages;
+  const std::span<char> buffer = data_.buffer();
+  const auto copy = [&] {
+    data_.gpu() != nullptr
+        ? data_.gpu()->copy_to_pinned()
+        : stream_copy(pages.reserve(buffer.size()), buffer.data(), buffer.size());
+  };
+  on_all(group_, copy);
+  time_local(data_.gpu() != nullptr ? "raw pinned copy" : "raw copy", "stall", copy);
 }
 
 void Session::measure_fio() {

@@ -26,6 +26,7 @@ class Session {
                      const Setting& setting);
   void measure_end_step();
   void measure_ceiling();
+  void measure_copy();
   void measure_fio();
   void measure_plain_hdf5();
 

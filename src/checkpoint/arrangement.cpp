@@ -112,14 +112,14 @@ void Arrangement::route_regions(Io io) {
   }
 }
 
-std::vector<Piece> Arrangement::own_pieces(bool compared) {
+std::vector<Piece> Arrangement::own_pieces(const std::vector<bool>& compared) {
   std::vector<Piece> pieces;
   for (std::size_t i = 0; i < snapshot_.tensors.size(); ++i) {
     const DeclaredTensor& tensor = snapshot_.tensors[i];
     const SavePlan::Own& own = plan_.own_tensors[i];
     if (!own.tensor || plan_.originals[*own.tensor] != *own.tensor) continue;
     // Holders share the writing only of copies known to be equal, so a file never holds a mix.
-    const bool equal = compared && !differing_.contains(tensor.name);
+    const bool equal = compared[*own.tensor] && !differing_.contains(tensor.name);
     for (std::size_t k = 0; k < tensor.shards.size(); ++k) {
       const Holding& holding = own.holdings[k];
       if (!equal && holding.holder != 0) continue;

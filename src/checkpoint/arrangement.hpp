@@ -31,8 +31,8 @@ class Arrangement {
   [[nodiscard]] std::uint64_t file_bytes() const { return file_bytes_; }
   [[nodiscard]] const FileRegions& regions() const { return regions_; }
   void route_regions(Io io);
-  /// `compared` is whether the replicas that do not differ are known to be equal.
-  std::vector<Piece> own_pieces(bool compared);
+  /// `compared` is by tensor.
+  std::vector<Piece> own_pieces(const std::vector<bool>& compared);
 
   // Only on rank 0.
   [[nodiscard]] const Layout& layout() const { return *layout_; }

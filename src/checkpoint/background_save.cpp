@@ -45,32 +45,52 @@ void BackgroundSave::begin(Group& group, bool compare_replicas, const Background
                           : save_->plan_is_new() ? Progress::arranged
                                                  : Progress::started;
   group_ = group.for_background(worker_);
+  devices_ = copies.devices;
+  for (const auto* list : {&copies.now, &copies.late}) {
+    for (const Staging::Copy& copy : *list) {
+      if (copy.live.device) device_memory_.push_back(copy.live.owner);
+    }
+  }
   late_ = std::move(copies.late);
   fence_is_open_ = background.overlapped;
 
   Outcome copied;
-  copied.attempt([&] {
-    save_->phase("copy", [&] { std::ranges::for_each(copies.now, &Staging::Copy::run); });
-  });
+  copied.attempt([&] { save_->phase("copy", [&] { copy_now(copies, background.overlapped); }); });
   // The worker tells the other ranks of a failure, so that a fast rank need not wait here.
   worker_.start([this, overflow, copied, prefix = LogPrefix::current()]() mutable {
     const LogPrefix same_prefix(prefix);
     // So that its wake-ups do not push the training off a core.
     const sched_param no_priority{};
     ::sched_setscheduler(0, SCHED_BATCH, &no_priority);
-    copied.attempt([&] { save_->phase("copy", [&] { copy_late(); }); });
-    reach(Progress::copied);
+    save_->phase("copy", [&] { copy_late(copied); });
     work(copied, overflow);
     reach(Progress::done);
   });
   await(needed);
 }
 
-void BackgroundSave::copy_late() {
-  for (const Staging::Copy& copy : late_) {
-    worker_.throw_if_abandoned();
-    copy.run();
+void BackgroundSave::copy_now(const Staging::Copies& copies, bool overlapped) {
+  std::ranges::for_each(copies.now, &Staging::Copy::run);
+  for (const std::shared_ptr<Device>& device : devices_) {
+    const std::unique_ptr<Mark> mark = device->mark();
+    overlapped ? mark->hold_users_stream() : mark->wait();
   }
+}
+
+void BackgroundSave::copy_late(Outcome& copied) {
+  for (const Staging::Copy& copy : late_) {
+    copied.attempt([&] {
+      worker_.throw_if_abandoned();
+      copy.run();
+    });
+  }
+  // Also after a failure: what is queued must have run before the staging area can go.
+  Outcome arrived;
+  for (const std::shared_ptr<Device>& device : devices_)
+    arrived.attempt([&] { marks_.push_back(device->mark()); });
+  reach(Progress::copied);
+  for (const std::unique_ptr<Mark>& mark : marks_) arrived.attempt([&] { mark->wait(); });
+  if (!copied.failed()) copied = arrived;
 }
 
 void BackgroundSave::work(const Outcome& copied, bool overflow) {
@@ -139,8 +159,15 @@ void BackgroundSave::close_fence_unless(bool (Staging::Copy::*has_changed)() con
   if (!fence_is_open_) return;
   const Stopwatch stall;
   await(Progress::copied);
-  const auto changed = std::ranges::find_if(late_, has_changed);
-  close_fence(changed != late_.end() ? changed->name + " changed before the fence" : "");
+  std::string objection;
+  try {
+    for (const std::unique_ptr<Mark>& mark : marks_) mark->hold_users_stream();
+    const auto changed = std::ranges::find_if(late_, has_changed);
+    if (changed != late_.end()) objection = changed->name + " changed before the fence";
+  } catch (const Error& error) {
+    objection = error.what();
+  }
+  close_fence(std::move(objection));
   stall_seconds_ += stall.seconds();
 }
 
@@ -162,6 +189,7 @@ SaveReport BackgroundSave::wait() {
     fence_is_implied_ ? close_fence_unless(&Staging::Copy::differs) : miss_fence();
     await(Progress::done);
     save_.reset();
+    device_memory_.clear();
     std::exchange(group_, nullptr)->close();
     report_.stall_seconds = stall_seconds_;
   }

@@ -50,7 +50,8 @@ class BackgroundSave {
   enum class Progress { started, copied, arranged, overflow_written, written, done };
 
   void begin(Group& group, bool compare_replicas, const Background& background);
-  void copy_late();
+  void copy_now(const Staging::Copies& copies, bool overlapped);
+  void copy_late(Outcome& copied);
   /// Like a blocking save, it cannot tell other ranks of an exception that is no Error. That ends
   /// the process, which is better than a hang.
   void work(const Outcome& copied, bool overflow);
@@ -65,6 +66,11 @@ class BackgroundSave {
   std::unique_ptr<Group> group_;
   std::unique_ptr<Save> save_;
   std::vector<Staging::Copy> late_;
+  Devices devices_;
+  /// Behind the last copy on each device. The fence may use them once the worker has made them.
+  std::vector<std::unique_ptr<Mark>> marks_;
+  /// Device memory stays allocated until its copies have run.
+  std::vector<std::shared_ptr<void>> device_memory_;
   bool fence_is_implied_ = false;
   double stall_seconds_ = 0;
 

@@ -27,7 +27,7 @@ LoadOptions check_arguments(Group& group, const std::filesystem::path& path,
   });
   Packer arguments;
   arguments.put(path.native()).put(options.io).put(options.world).put(options.keys);
-  arguments.put(options.only).put(options.verify).put(options.new_ranks);
+  arguments.put(options.only).put(options.verify).put(options.new_ranks).put(options.require_exact);
   for (const auto& [from, to] : options.renames) arguments.put(from).put(to);
   require_same(group, arguments.bytes(), "path and options to a load");
 
@@ -86,6 +86,7 @@ Loaded load_file(Group& group, const std::filesystem::path& path, const State& s
     try {
       Walk::run(tracked, sink,
                 [&](const Tracked& object) { return is_chosen(options, escape(object.name)); });
+      sink.follow_users_streams();
     } catch (const IncompatibleError&) {
       rethrow_with(cat(quote(path), " does not fit"));
     }

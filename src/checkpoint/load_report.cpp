@@ -31,9 +31,15 @@ void refuse_keys(const LoadReport& report) {
           " Load with keys = lenient to skip them, or choose parts with `only`."));
 }
 
-void explain_inexactness(LoadReport& report, int world_size, bool partial) {
+void explain_inexactness(LoadReport& report, int world_size, bool has_same_streams, bool partial) {
   Names& reasons = report.inexact_because;
-  if (report.saved_world_size != world_size) {
+  if (has_same_streams) {
+    // Streams set the generators anew in each step.
+    Names others;
+    std::ranges::set_difference(report.remapped, report.generators, std::back_inserter(others));
+    if (!others.empty())
+      reasons.push_back("these belong to ranks, not to streams: " + list_some(others));
+  } else if (report.saved_world_size != world_size) {
     reasons.push_back(
         cat("the world size was ", report.saved_world_size, " and is now ", world_size));
   } else if (!report.remapped.empty()) {
@@ -82,7 +88,12 @@ LoadReport judge_load(Group& group, const std::filesystem::path& path, const Con
   report.inexact_because = union_of(group, plan.inexact_because);
   const std::size_t in_file =
       contents.tensors.size() + contents.values.size() + contents.entries.per_rank.size();
-  explain_inexactness(report, group.size(), entries.size() < in_file);
+  explain_inexactness(report, group.size(), !group.any(!plan.has_same_streams),
+                      entries.size() < in_file);
+  if (options.require_exact && !report.exact()) {
+    throw IncompatibleError(
+        cat(quote(path), " would not go on exactly: ", list_some(report.inexact_because, "; ")));
+  }
   return report;
 }
 

@@ -26,6 +26,7 @@ struct LoadPlan {
   std::vector<std::string> mismatches;
   std::vector<std::string> generators;
   std::vector<std::string> inexact_because;
+  bool has_same_streams = false;
   /// The tensors that the pieces overwrite, and those that were declared but stay as they are.
   std::vector<std::string> filled;
   std::vector<std::string> kept;
@@ -49,6 +50,10 @@ class LoadSink final : public Sink {
   std::vector<std::string> stored_names(const std::string& prefix) override;
   void on_loaded(std::function<void()>&& apply) override;
   void note_inexact(const std::string& reason) override;
+  [[nodiscard]] bool is_lenient_about_world() const override {
+    return options_.world == Match::lenient;
+  }
+  void note_same_streams() override { plan_.has_same_streams = true; }
 
  private:
   /// Marks the entry as asked for, or as missing.

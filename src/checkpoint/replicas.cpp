@@ -14,11 +14,12 @@ Question copy_of(const std::string& name, const Holding& holding, std::uint32_t 
 }
 
 void add_tensor_copies(const Snapshot& snapshot, const SavePlan& plan,
-                       std::vector<Question>& copies) {
+                       const std::vector<bool>& compared, std::vector<Question>& copies) {
   for (std::size_t i = 0; i < snapshot.tensors.size(); ++i) {
     const DeclaredTensor& tensor = snapshot.tensors[i];
     const SavePlan::Own& own = plan.own_tensors[i];
-    if (!own.tensor || plan.originals[*own.tensor] != *own.tensor) continue;
+    if (!own.tensor || plan.originals[*own.tensor] != *own.tensor || !compared[*own.tensor])
+      continue;
     for (std::size_t k = 0; k < tensor.shards.size(); ++k) {
       if (own.holdings[k].holders == 1) continue;
       copies.push_back(copy_of(tensor.name, own.holdings[k], crc_of(tensor.shards[k].tensor)));
@@ -28,11 +29,26 @@ void add_tensor_copies(const Snapshot& snapshot, const SavePlan& plan,
 
 }  // namespace
 
+std::vector<bool> choose_tensors_to_compare(SavePlan& plan, bool in_background) {
+  constexpr std::uint64_t turns = 8;
+  // Such as BatchNorm's statistics, which are the likeliest to differ.
+  constexpr std::uint64_t small_bytes = 1 << 20;
+  std::vector<bool> compared(plan.tensors.size(), true);
+  if (in_background || plan.blocking_saves++ == 0) return compared;
+  for (std::size_t i = 0; i < compared.size(); ++i) {
+    const IndexRow& tensor = plan.tensors[i];
+    compared[i] = !plan.on_device[i] || i % turns == plan.blocking_saves % turns ||
+                  byte_count(tensor.dtype, tensor.shape) < small_bytes ||
+                  plan.known_to_differ.contains(tensor.name);
+  }
+  return compared;
+}
+
 NameSet differing_entries(Group& group, const Snapshot& snapshot, const SavePlan& plan,
-                          bool compare_tensors) {
+                          const std::vector<bool>& compared) {
   std::vector<Question> copies;
   on_all(group, [&] {
-    if (compare_tensors) add_tensor_copies(snapshot, plan, copies);
+    add_tensor_copies(snapshot, plan, compared, copies);
     for (std::size_t i = 0; i < snapshot.values.size(); ++i) {
       if (plan.own_values[i].holders == 1) continue;
       const DeclaredValue& value = snapshot.values[i];

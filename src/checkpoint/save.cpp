@@ -52,10 +52,12 @@ void Save::describe(Group& group, const State& state, bool in_background) {
   std::shared_ptr<SavePlan>& last_plan = SaveMemory::of(state).plan;
   plan_is_new_ = update_plan(group, snapshot_, last_plan);
   plan_ = last_plan;
+  compared_ = options_.compare_replicas ? choose_tensors_to_compare(*plan_, in_background)
+                                        : std::vector<bool>(plan_->tensors.size());
 }
 
 NameSet Save::compare_replicas(Group& group) {
-  NameSet differing = differing_entries(group, snapshot_, *plan_, options_.compare_replicas);
+  NameSet differing = differing_entries(group, snapshot_, *plan_, compared_);
   report_.differing = {differing.begin(), differing.end()};
   std::vector<std::string> news;
   for (const std::string& name : differing) {
@@ -110,7 +112,7 @@ void Save::open(Group& group) {
                                          options_.tuning, Likeness{report_.file_bytes});
     report_.io = file_->io();
     arrangement_->route_regions(report_.io);
-    pieces_ = arrangement_->own_pieces(options_.compare_replicas);
+    pieces_ = arrangement_->own_pieces(compared_);
     unwritten_ = arrangement_->regions().all;
     crcs_.resize(unwritten_.size());
   });

@@ -78,6 +78,7 @@ class Save {
   Snapshot snapshot_;
   std::shared_ptr<SavePlan> plan_;
   bool plan_is_new_ = false;
+  std::vector<bool> compared_;
   std::unique_ptr<Arrangement> arrangement_;
   /// Only on rank 0.
   std::unique_ptr<TemporaryName> temporary_;

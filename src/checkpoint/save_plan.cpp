@@ -23,10 +23,12 @@ struct Claim {
   // Only in findings.
   std::uint32_t holding_ranks = 0;
   Grain grain = Grain::coarse;
+  /// On any rank.
+  bool on_device = false;
 
   [[nodiscard]] std::string pack() const {
     Packer out;
-    out.put(kind).put(dtype).put(shape).put(alias_of).put(holding_ranks).put(grain);
+    out.put(kind).put(dtype).put(shape).put(alias_of).put(holding_ranks).put(grain).put(on_device);
     for (const Box& box : boxes) pack_box(out, box);
     return out.take();
   }
@@ -39,7 +41,8 @@ struct Claim {
                 std::string(in.get_text()),
                 {},
                 in.get<std::uint32_t>(),
-                in.get<Grain>()};
+                in.get<Grain>(),
+                in.get<bool>()};
     while (!in.done()) claim.boxes.push_back(unpack_box(in));
     return claim;
   }
@@ -79,7 +82,10 @@ std::vector<Question> questions_about(const Snapshot& snapshot) {
     if (!tensor.per_rank) {
       claim = {Kind::tensor, tensor.dtype, tensor.shape};
       if (originals[i] != nullptr && *originals[i] != &tensor.name) claim.alias_of = **originals[i];
-      for (const Shard& shard : tensor.shards) claim.boxes.push_back(box_of(shard));
+      for (const Shard& shard : tensor.shards) {
+        claim.boxes.push_back(box_of(shard));
+        claim.on_device = claim.on_device || shard.tensor.device;
+      }
     }
     questions.push_back({tensor.name, claim.pack()});
   }
@@ -104,6 +110,7 @@ std::string judge_entry(std::string_view name, std::span<Asked> asked) {
       throw UsageError(cat(name, " is ", agreed.describe(), " on rank ", asked.front().rank,
                            " but ", claim.describe(), " on rank ", question.rank));
     }
+    agreed.on_device = agreed.on_device || claim.on_device;
     box_counts.push_back(claim.boxes.size());
     if (claim.boxes.empty()) continue;
     if (agreed.holding_ranks++ == 0) agreed.alias_of = claim.alias_of;
@@ -142,6 +149,7 @@ void adopt_findings(const Verdicts& verdicts, SavePlan& plan) {
     if (claim.kind == Kind::tensor) {
       plan.tensors.push_back({name, claim.dtype, claim.shape});
       plan.grains.push_back(claim.grain);
+      plan.on_device.push_back(claim.on_device);
       claims.push_back(std::move(claim));
     } else if (claim.kind != Kind::value) {
       plan.entries.per_rank.push_back(name);

@@ -30,6 +30,8 @@ struct SavePlan {
   /// For each tensor, the one whose bytes it shares: itself, unless it is an alias.
   std::vector<std::size_t> originals;
   std::vector<Grain> grains;
+  std::vector<bool> on_device;
+  std::uint64_t blocking_saves = 0;
   EntryLists entries;
 
   // In the order of this rank's snapshot.

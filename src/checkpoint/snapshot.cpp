@@ -28,6 +28,7 @@ struct SnapshotSink final : Sink {
 Snapshot Snapshot::take(std::span<const Tracked> tracked) {
   SnapshotSink sink;
   Walk::run(tracked, sink);
+  sink.follow_users_streams();
   sink.snapshot.kept_alive = std::move(sink.kept_alive);
   return std::move(sink.snapshot);
 }

@@ -2,8 +2,7 @@
 
 #include <unordered_map>
 
-#include "base/file_system.hpp"
-#include "base/hash.hpp"
+#include "base/memory.hpp"
 #include "state/tensor_bytes.hpp"
 
 namespace relight::detail {
@@ -16,10 +15,7 @@ constexpr std::uint64_t cache_line_bytes = 64;
 std::uint64_t share_of_free_memory(Group& group) {
   // Read before any rank of this host can have begun to copy.
   const std::uint64_t free_bytes = available_memory_bytes();
-  const std::uint64_t host = mix(0, host_identity());
-  std::vector<std::uint64_t> hosts(static_cast<std::size_t>(group.size()), host);
-  group.all_to_all(hosts);
-  return free_bytes / 2 / static_cast<std::uint64_t>(std::ranges::count(hosts, host));
+  return free_bytes / 2 / static_cast<std::uint64_t>(group.place_on_host().size);
 }
 
 /// Memory that the save reads, under all its names.
@@ -54,15 +50,40 @@ std::vector<Source> list_sources(Snapshot& snapshot, const SavePlan& plan, bool 
 void Staging::Copy::run() const { TensorBytes(live).stream_out(static_cast<char*>(staged.data)); }
 
 bool Staging::Copy::differs() const {
-  return live.version ? has_changed() : crc_of(live) != crc_of(staged);
+  if (live.version) return has_changed();
+  if (live.device) live.device->follow_users_stream();
+  // First, since it also waits for the copy.
+  const std::uint32_t live_crc = crc_of(live);
+  return live_crc != crc_of(staged);
 }
 
 Staging::Staging(Group& group) : default_budget_bytes_(share_of_free_memory(group)) {}
+
+bool Staging::holds(const TensorView& tensor) const {
+  return !tensor.device && reinterpret_cast<std::uintptr_t>(tensor.data) -
+                                   reinterpret_cast<std::uintptr_t>(area_.get()) <
+                               area_bytes_;
+}
+
+void Staging::reserve(std::uint64_t bytes, std::uint64_t budget, const Devices& devices) {
+  if (bytes <= area_bytes_ && area_bytes_ <= budget && (is_pinned_ || devices.empty())) return;
+  area_.reset();
+  area_bytes_ = 0;
+  is_pinned_ = !devices.empty();
+  if (is_pinned_) {
+    area_ = devices.front()->allocate_pinned(bytes);
+  } else {
+    const auto pages = std::make_shared<Pages>();
+    area_ = {pages, pages->reserve(bytes)};
+  }
+  area_bytes_ = bytes;
+}
 
 Staging::Copies Staging::assign(Snapshot& snapshot, const SavePlan& plan, bool compare_replicas,
                                 const Background& options) {
   const std::uint64_t budget = options.memory_bytes.value_or(default_budget_bytes_);
   std::vector<Source> sources = list_sources(snapshot, plan, compare_replicas);
+  Copies copies;
   std::uint64_t end = 0;
   for (Source& source : sources) {
     const std::uint64_t offset = end + (-end % cache_line_bytes);
@@ -70,16 +91,16 @@ Staging::Copies Staging::assign(Snapshot& snapshot, const SavePlan& plan, bool c
     if (offset + bytes > budget) continue;
     source.offset = offset;
     end = offset + bytes;
+    add_device(copies.devices, source.views[0]->device);
   }
-  if (pages_.size() > budget) pages_.release();
-  char* area = pages_.reserve(end);
+  reserve(end, budget, copies.devices);
 
-  Copies copies;
   for (const Source& source : sources) {
     copies.overflow = copies.overflow || !source.offset;
     if (!source.offset) continue;
     TensorView live = std::move(*source.views[0]);
-    TensorView staged{area + *source.offset, live.dtype, live.shape, row_major_strides(live.shape)};
+    TensorView staged{area_.get() + *source.offset, live.dtype, live.shape,
+                      row_major_strides(live.shape)};
     for (TensorView* memory : source.views) *memory = staged;
     const bool late = options.overlapped && source.steady &&
                       byte_count(live.dtype, live.shape) >= least_late_bytes;

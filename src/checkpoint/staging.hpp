@@ -1,8 +1,8 @@
 #pragma once
 
-#include "base/memory.hpp"
 #include "checkpoint/save_plan.hpp"
 #include "relight/checkpoint.hpp"
+#include "state/device.hpp"
 
 namespace relight::detail {
 
@@ -16,6 +16,7 @@ class Staging {
     /// When the save began.
     std::int64_t version = 0;
 
+    /// From a device, it is only queued.
     void run() const;
     [[nodiscard]] bool has_changed() const { return live.version && live.version() != version; }
     /// Also without a version, by reading both.
@@ -28,6 +29,7 @@ class Staging {
     std::vector<Copy> late;
     /// Whether some tensors did not fit.
     bool overflow = false;
+    Devices devices;
   };
 
   /// Collective.
@@ -37,11 +39,15 @@ class Staging {
   Copies assign(Snapshot& snapshot, const SavePlan& plan, bool compare_replicas,
                 const Background& options);
 
-  [[nodiscard]] bool holds(const TensorView& tensor) const { return pages_.contains(tensor.data); }
+  [[nodiscard]] bool holds(const TensorView& tensor) const;
 
  private:
+  void reserve(std::uint64_t bytes, std::uint64_t budget, const Devices& devices);
+
   std::uint64_t default_budget_bytes_;
-  Pages pages_;
+  std::shared_ptr<char> area_;
+  std::uint64_t area_bytes_ = 0;
+  bool is_pinned_ = false;
 };
 
 }  // namespace relight::detail

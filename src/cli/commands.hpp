@@ -22,6 +22,8 @@ struct WhyOptions {
   int ranks = 0;
   bool lenient = false;
   bool skip_data = false;
+  /// The job's conditions that may differ from the checkpoint's, such as `threads=4`.
+  std::vector<std::string> conditions;
 };
 Result why(const std::string& checkpoint, const WhyOptions& options);
 

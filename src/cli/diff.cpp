@@ -6,6 +6,7 @@
 #include "base/text.hpp"
 #include "cli/commands.hpp"
 #include "cli/inspector.hpp"
+#include "state/conditions.hpp"
 #include "state/difference.hpp"
 #include "state/json.hpp"
 #include "state/names.hpp"
@@ -34,12 +35,13 @@ struct Side {
       if (is_chosen(row.name)) tensors[row.name] = {row.dtype, row.shape, row.offset};
     }
     for (const auto& [name, value] : contents.values) {
-      if (is_chosen(name)) values[name] = value;
+      if (is_chosen(name) && name != conditions_name) values[name] = value;
     }
     for (std::size_t rank = 0; rank < contents.rows.size(); ++rank) {
       RankDocument own = inspector.document(rank);
       for (auto& [name, value] : own.values) {
-        if (is_chosen(name)) values[on_rank(name, rank)] = std::move(value);
+        if (is_chosen(name) && name != conditions_name)
+          values[on_rank(name, rank)] = std::move(value);
       }
       for (const auto& [name, tensor] : own.tensors) {
         const std::string at =

@@ -72,6 +72,10 @@ class CommandLine {
     explain.add_option("--ranks", why_.ranks, "The job's size; by default that which saved")
         ->check(CLI::Range(1, std::numeric_limits<int>::max(), ""));
     explain.add_flag("--lenient", why_.lenient, "As a job that allows another size");
+    explain
+        .add_option("--with", why_.conditions,
+                    "A condition of the job, such as threads=4; may be repeated")
+        ->allow_extra_args(false);
     explain.add_flag("--quick", why_.skip_data, "Check the metadata only");
   }
 

@@ -2,6 +2,8 @@
 #include "cli/commands.hpp"
 #include "cli/inspector.hpp"
 #include "run/start.hpp"
+#include "state/conditions.hpp"
+#include "state/json.hpp"
 
 namespace relight::cli {
 namespace {
@@ -57,9 +59,55 @@ Choice choose(const std::string& checkpoint, const WhyOptions& options) {
   return choice;
 }
 
+Value::Map with_assignments(Value::Map conditions, const std::vector<std::string>& assignments) {
+  for (const std::string& assignment : assignments) {
+    const std::size_t equals = assignment.find('=');
+    if (equals == std::string::npos)
+      throw UsageError(cat(quote(assignment), " is not like threads=4"));
+    const std::string text = assignment.substr(equals + 1);
+    Value& value = conditions[assignment.substr(0, equals)];
+    if (text != to_plain_json(value))
+      value = parse_integer(text) ? Value::of(parse_integer(text)) : Value(text);
+  }
+  return conditions;
+}
+
+/// As a load would judge it, for a program that tracks the same state.
+void judge_exactness(const Contents& contents, int ranks, const WhyOptions& options,
+                     Result& result) {
+  const auto found = contents.values.find(conditions_name);
+  Value::Map stored = found != contents.values.end() ? found->second.map() : Value::Map();
+  std::vector<std::string> reasons =
+      changed_conditions(stored, with_assignments(stored, options.conditions));
+  if (ranks != contents.summary.world_size) {
+    std::vector<std::string> of_ranks = contents.entries.differing;
+    std::ranges::set_difference(contents.entries.per_rank, contents.entries.generators,
+                                std::back_inserter(of_ranks));
+    if (!is_free_of_ranks(stored)) {
+      reasons.push_back(
+          cat("it was saved by ", contents.summary.world_size, " ranks, and the job has ", ranks));
+    } else if (!of_ranks.empty()) {
+      reasons.push_back("these belong to ranks, not to streams: " + list_some(of_ranks));
+    }
+  }
+  result.json["exact"] = reasons.empty();
+  result.json["inexact_because"] = Value::of(reasons);
+  result.json["conditions"] = stored;
+  if (!reasons.empty()) {
+    result.lines.push_back(cat("It would not be exact: ", list_some(reasons, "; "), '.'));
+    return;
+  }
+  result.lines.push_back(
+      cat("It would be exact, if the program tracks the same state with the same batch",
+          stored.empty() ? "." : ", and has:"));
+  for (const auto& [name, value] : stored)
+    result.lines.push_back(cat("  ", name, '=', to_plain_json(value)));
+}
+
 void judge_world(const std::filesystem::path& path, const WhyOptions& options, Choice& choice,
                  Result& result) {
-  const Summary summary = SealedFile(path).read_summary();
+  const Inspector inspector(path);
+  const Summary& summary = inspector.contents().summary;
   const int ranks = options.ranks > 0 ? options.ranks : summary.world_size;
   result.json["path"] = path.native();
   result.json["step"] = summary.step;
@@ -73,14 +121,7 @@ void judge_world(const std::filesystem::path& path, const WhyOptions& options, C
   }
   result.lines.push_back(cat("A resume would load ", path.native(), " (step ", summary.step, ")."));
   if (!summary.finite) result.lines.emplace_back("It holds NaN or infinite numbers.");
-  result.json["exact"] = ranks == summary.world_size;
-  if (ranks == summary.world_size) {
-    result.lines.emplace_back(
-        "It would be exact, if the program tracks the same state with the same batch.");
-    return;
-  }
-  result.json["inexact_because"] = Value::List{sizes};
-  result.lines.push_back(cat("It would not be exact: ", sizes, '.'));
+  judge_exactness(inspector.contents(), ranks, options, result);
 }
 
 }  // namespace

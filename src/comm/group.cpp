@@ -5,6 +5,8 @@
 #include <cstring>
 #include <numeric>
 
+#include "base/file_system.hpp"
+#include "base/hash.hpp"
 #include "base/worker.hpp"
 
 namespace relight {
@@ -74,6 +76,14 @@ std::vector<std::string_view> Group::exchange(std::span<const std::string_view> 
   send_receive(sends, receives);
   incoming[self] = outgoing[self];
   return incoming;
+}
+
+Group::Place Group::place_on_host() {
+  const std::uint64_t host = mix(0, host_identity());
+  std::vector<std::uint64_t> hosts(static_cast<std::size_t>(size_), host);
+  all_to_all(hosts);
+  return {static_cast<int>(std::count(hosts.begin(), hosts.begin() + rank_, host)),
+          static_cast<int>(std::ranges::count(hosts, host))};
 }
 
 bool Group::any(bool flag) {

@@ -66,6 +66,13 @@ class Group {
   /// `storage`, except that a rank's message to itself is not copied.
   std::vector<std::string_view> exchange(std::span<const std::string_view> outgoing,
                                          Buffer& storage);
+  struct Place {
+    int rank = 0;
+    int size = 1;
+  };
+  /// Among the ranks on this host.
+  Place place_on_host();
+
   bool any(bool flag);
   /// Whether every rank passed the same number.
   bool all_equal(std::uint64_t number);

@@ -67,21 +67,33 @@ Sampler::Position Sampler::position() const {
   return {.epoch = position_.epoch + 1, .samples_seen = position_.samples_seen};
 }
 
-std::vector<std::size_t> Sampler::next() {
-  const Position start = position();
-  if (!order_ || order_epoch_ != start.epoch) {
+std::vector<std::size_t> Sampler::list(std::int64_t epoch, std::int64_t first, std::int64_t stride,
+                                       std::size_t count) {
+  if (!order_ || order_epoch_ != epoch) {
     order_.reset();  // so that two tables never take memory at once
-    order_ = std::make_shared<detail::Permutation>(options_.order, options_.size, options_.seed,
-                                                   start.epoch);
-    order_epoch_ = start.epoch;
+    order_ =
+        std::make_shared<detail::Permutation>(options_.order, options_.size, options_.seed, epoch);
+    order_epoch_ = epoch;
   }
-  std::vector<std::size_t> indices(skip());
-  std::int64_t at = first_own(start);
+  std::vector<std::size_t> indices(count);
   for (std::size_t& index : indices) {
-    index = order_->at(static_cast<std::uint64_t>(at) % options_.size);
-    at += world_size_;
+    index = order_->at(static_cast<std::uint64_t>(first) % options_.size);
+    first += stride;
   }
   return indices;
+}
+
+std::vector<std::size_t> Sampler::next() {
+  const Position start = position();
+  return list(start.epoch, first_own(start), world_size_, skip());
+}
+
+std::vector<std::size_t> Sampler::next_global() {
+  if (options_.tail != Tail::uneven)
+    throw UsageError("batches are the same on any number of ranks only with Tail::uneven");
+  const Position start = position();
+  skip();
+  return list(start.epoch, start.samples, 1, static_cast<std::size_t>(batch_samples(start)));
 }
 
 std::size_t Sampler::skip() {

@@ -54,6 +54,7 @@ class Aggregation {
       // Not every round, so that ranks can pack the next while an aggregator still writes.
       if (round % 64 == 0) outcome_.agree(group_);
     }
+    outcome_.attempt([&] { copier_.finish(); });
     outcome_.agree(group_);
   }
 
@@ -139,10 +140,15 @@ class Aggregation {
       if (round[owner] == nullptr || round[owner]->slices.empty()) continue;
       char* begin = next;
       for (const Slice& slice : round[owner]->slices) {
-        const TensorBytes memory(transfer_.pieces()[slice.piece].memory);
-        memory.copy_out(slice.positions, next);
-        transfer_.note_elements(memory.dtype(), {next, slice.positions.size()});
+        TensorBytes(transfer_.pieces()[slice.piece].memory)
+            .copy_out(slice.positions, next, &copier_);
         next += slice.positions.size();
+      }
+      copier_.finish();
+      for (const char* packed = begin; const Slice& slice : round[owner]->slices) {
+        transfer_.note_elements(transfer_.pieces()[slice.piece].memory.dtype,
+                                {packed, slice.positions.size()});
+        packed += slice.positions.size();
       }
       messages[owner] = close_message(begin, next, owner);
       next += crc_bytes;
@@ -213,7 +219,7 @@ class Aggregation {
       Unpacker in(open_message(replies[owner], owner));
       for (const Slice& slice : round[owner]->slices) {
         TensorBytes(transfer_.pieces()[slice.piece].memory)
-            .copy_in(slice.positions, in.take(slice.positions.size()).data());
+            .copy_in(slice.positions, in.take(slice.positions.size()).data(), &copier_);
       }
     }
   }
@@ -232,6 +238,7 @@ class Aggregation {
   Buffer lists_in_;
   Buffer bytes_in_;
   Buffer bytes_out_;
+  DeviceCopier copier_;
 };
 
 }  // namespace

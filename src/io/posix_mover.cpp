@@ -14,10 +14,16 @@ namespace {
 /// Small enough to be in the cache when its CRC is taken.
 constexpr std::uint64_t read_block_bytes = 512 << 10;
 
-void write_slice(const File& file, Transfer& transfer, const Slice& slice, Buffer& staging) {
+/// One thread's.
+struct Scratch {
+  Buffer staging;
+  DeviceCopier copier;
+};
+
+void write_slice(const File& file, Transfer& transfer, const Slice& slice, Scratch& scratch) {
   const Piece& piece = transfer.pieces()[slice.piece];
   const Strided layout = piece.in_file(transfer.region_of(piece));
-  std::string_view bytes = TensorBytes(piece.memory).read(slice.positions, staging);
+  std::string_view bytes = TensorBytes(piece.memory).read(slice.positions, scratch.staging);
   transfer.note_piece(slice.piece, layout, slice.positions, bytes.data());
   layout.for_each_run(slice.positions, [&](std::int64_t offset, std::uint64_t size) {
     file.write_at(static_cast<std::uint64_t>(offset), bytes.substr(0, size));
@@ -26,15 +32,16 @@ void write_slice(const File& file, Transfer& transfer, const Slice& slice, Buffe
   });
 }
 
-void read_slice(Reader& reader, Transfer& transfer, const Slice& slice, Buffer& staging) {
+void read_slice(Reader& reader, Transfer& transfer, const Slice& slice, Scratch& scratch) {
   const Piece& piece = transfer.pieces()[slice.piece];
   const Strided layout = piece.in_file(transfer.region_of(piece));
   const TensorBytes memory(piece.memory);
   for_each_block(slice.positions, read_block_bytes, [&](Range positions) {
-    memory.fill(positions, staging, [&](char* bytes) {
+    const auto read = [&](char* bytes) {
       reader.read(layout, positions, bytes);
       transfer.note_piece(slice.piece, layout, positions, bytes);
-    });
+    };
+    memory.fill(positions, scratch.staging, read, &scratch.copier);
   });
 }
 
@@ -43,17 +50,18 @@ void share_out(std::span<const Slice> slices, int threads, Transfer& transfer, M
   std::atomic<std::size_t> next = 0;
   transfer.in_threads(std::min(slices.size(), static_cast<std::size_t>(threads)),
                       [&](Transfer& part) {
-                        Buffer staging;
+                        Scratch scratch;
                         for (std::size_t i = next++; i < slices.size(); i = next++)
-                          move(part, slices[i], staging);
+                          move(part, slices[i], scratch);
+                        scratch.copier.finish();
                       });
 }
 
 void write_in_place(const Group& group, int threads, const File& file, Transfer& transfer) {
   share_out(plan_own_slices(transfer.regions(), transfer.pieces()), threads, transfer,
-            [&](Transfer& part, const Slice& slice, Buffer& staging) {
+            [&](Transfer& part, const Slice& slice, Scratch& scratch) {
               group.throw_if_abandoned();
-              write_slice(file, part, slice, staging);
+              write_slice(file, part, slice, scratch);
             });
 }
 
@@ -105,7 +113,12 @@ void move_with_posix(Group& group, const PosixMovers& movers, const File* file,
   const auto moves_in_place = [](const Region& region) { return region.route == Route::in_place; };
   if (std::ranges::none_of(transfer.regions(), moves_in_place)) return;
   if (transfer.writing()) {
-    on_all(group, [&] { write_in_place(group, movers.threads.value_or(1), *file, transfer); });
+    // One thread then waits for the device while the other checksums and writes.
+    const bool from_device = std::ranges::any_of(
+        transfer.pieces(), [](const Piece& piece) { return piece.memory.device != nullptr; });
+    on_all(group, [&] {
+      write_in_place(group, movers.threads.value_or(from_device ? 2 : 1), *file, transfer);
+    });
   } else {
     read_and_relay(group, movers.threads, *file, transfer);
     on_all(group, [&] { read_in_place(movers.threads, *file, transfer); });

@@ -40,6 +40,7 @@ class Relay {
       }
       outcome_.attempt([&] { deliver(batch); });
     }
+    outcome_.attempt([&] { copier_.finish(); });
     outcome_.agree(group_);
   }
 
@@ -137,7 +138,7 @@ class Relay {
       const Range positions = passage.slice.positions;
       transfer_.note_piece(passage.slice.piece, layout_of(passage), positions, passage.bytes);
       const TensorBytes memory(piece_of(passage).memory);
-      if (memory.in_place(positions) == nullptr) memory.copy_in(positions, passage.bytes);
+      if (memory.in_place(positions) == nullptr) memory.copy_in(positions, passage.bytes, &copier_);
     }
   }
 
@@ -146,6 +147,7 @@ class Relay {
   Transfer& transfer_;
   std::map<std::uint64_t, Batch> batches_;
   Buffer staging_;
+  DeviceCopier copier_;
   Outcome outcome_;
 };
 

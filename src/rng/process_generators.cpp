@@ -5,6 +5,7 @@
 
 #include "base/hash.hpp"
 #include "relight/random.hpp"
+#include "state/conditions.hpp"
 #include "state/names.hpp"
 #include "state/walk.hpp"
 
@@ -20,15 +21,20 @@ Generators& process_generators() {
   return generators;
 }
 
+std::vector<detail::FrontEnd>& front_ends() {
+  static std::vector<detail::FrontEnd> all;
+  return all;
+}
+
 std::atomic<int> open_scopes = 0;
 
 struct GeneratorFinder final : detail::Sink {
-  void generator(const std::string& name, bool /*per_rank*/,
+  void generator(const std::string& name, bool per_rank,
                  const std::shared_ptr<Generator>& generator) override {
-    found.emplace(name, generator);
+    found.emplace(name, std::pair(per_rank, generator));
   }
 
-  Generators found;
+  std::map<std::string, std::pair<bool, std::shared_ptr<Generator>>> found;
 };
 
 }  // namespace
@@ -47,6 +53,10 @@ void seed_all(const Communicator& comm, std::uint64_t seed) {
   for (const auto& [key, generator] : process_generators()) {
     generator->reseed(detail::mix(detail::mix(seed, key), static_cast<std::uint64_t>(comm.rank())));
   }
+  for (const detail::FrontEnd& front_end : front_ends()) {
+    front_end.reseed_devices(
+        detail::mix(detail::mix(seed, "device"), static_cast<std::uint64_t>(comm.rank())));
+  }
 }
 
 std::uint64_t worker_seed(std::uint64_t seed, std::int64_t epoch, int rank, int worker) {
@@ -57,15 +67,22 @@ std::uint64_t worker_seed(std::uint64_t seed, std::int64_t epoch, int rank, int 
   return seed;
 }
 
+std::uint64_t sample_seed(std::uint64_t seed, std::int64_t epoch, std::size_t index) {
+  return detail::mix(detail::mix(detail::mix(seed, "sample"), static_cast<std::uint64_t>(epoch)),
+                     index);
+}
+
 RandomScope::RandomScope(const State& state, std::optional<std::uint64_t> seed) {
   GeneratorFinder finder;
   detail::Walk::run(detail::all_tracked(state), finder);
-  for (const auto& [name, generator] : finder.found)
-    saved_.push_back({generator, generator->state()});
-  if (seed) {
-    for (const auto& [name, generator] : finder.found) generator->reseed(detail::mix(*seed, name));
-  }
+  for (const auto& [name, found] : finder.found)
+    saved_.push_back({name, found.first, found.second, found.second->state()});
+  if (seed) reseed(*seed);
   ++open_scopes;
+}
+
+void RandomScope::reseed(std::uint64_t seed) const {
+  for (const Saved& saved : saved_) saved.generator->reseed(detail::mix(seed, saved.name));
 }
 
 RandomScope::~RandomScope() {
@@ -79,13 +96,21 @@ void register_generator(const std::string& key, std::shared_ptr<Generator> gener
   process_generators().emplace(key, std::move(generator));
 }
 
+void register_front_end(FrontEnd front_end) { front_ends().push_back(std::move(front_end)); }
+
 std::vector<Tracked> all_tracked(const State& state) {
+  const auto declare_generators = [](const Entry& entry) {
+    for (const auto& [key, generator] : process_generators()) entry[key].track(generator);
+    for (const FrontEnd& front_end : front_ends()) front_end.declare_generators(entry);
+  };
+  const auto declare_all_conditions = [](const Entry& entry) {
+    Value::Map conditions = Walk::of(entry).conditions;
+    for (const FrontEnd& front_end : front_ends()) conditions.merge(front_end.conditions(entry));
+    declare_conditions(entry, conditions);
+  };
   std::vector<Tracked> tracked = StateAccess::tracked(state);
-  tracked.push_back({std::string(reserved_name), {}, [](const Entry& entry) {
-                       for (const auto& [key, generator] : process_generators()) {
-                         entry[key].track(generator);
-                       }
-                     }});
+  tracked.push_back({std::string(reserved_name), {}, declare_generators});
+  tracked.push_back({std::string(conditions_name), {}, declare_all_conditions});
   return tracked;
 }
 

@@ -11,7 +11,17 @@ namespace relight::detail {
 /// Adds a process-wide generator, as a front end does for its framework's default one.
 void register_generator(const std::string& key, std::shared_ptr<Generator> generator);
 
-/// What `state` tracks, and the process-wide generators.
+/// What a front end adds to every state, once the state's own objects have been declared.
+struct FrontEnd {
+  /// The generators of the devices that this rank uses.
+  std::function<void(const Entry&)> declare_generators;
+  std::function<void(std::uint64_t seed)> reseed_devices;
+  /// What the bits of a step depend on, besides the state.
+  std::function<Value::Map(const Entry&)> conditions;
+};
+void register_front_end(FrontEnd front_end);
+
+/// What `state` tracks, the process-wide generators, and the conditions of exactness.
 std::vector<Tracked> all_tracked(const State& state);
 
 /// Throws UsageError inside a RandomScope, where the generators are not those of training.

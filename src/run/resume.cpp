@@ -40,6 +40,7 @@ class Resume {
                       .renames = options.renames,
                       .verify = options.verify,
                       .new_ranks = options.new_ranks,
+                      .require_exact = options.require_exact,
                       .tuning = run_options.tuning},
         overwritten_(overwritten) {}
 
@@ -74,6 +75,7 @@ class Resume {
         return find_checkpoint(options_.initial_weights).native();
       });
       load_options_.only = options_.weights;
+      load_options_.require_exact = false;
       report_.load = load_file(group_, path, state_, load_options_, overwritten_).report;
     }
     on_root(group_, [&] {

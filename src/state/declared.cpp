@@ -23,7 +23,8 @@ std::vector<Shard> shards_of_flat(const TensorView& tensor, const Placement& pla
   for (const Box& box : boxes_of_range(shape, first, element_count(tensor.shape))) {
     char* data = static_cast<char*>(tensor.data) + (bytes_before * tensor.strides[0]);
     shards.push_back(
-        {box.offset, {data, tensor.dtype, box.extent, strides, tensor.owner, tensor.version}});
+        {box.offset,
+         {data, tensor.dtype, box.extent, strides, tensor.owner, tensor.version, tensor.device}});
     bytes_before += static_cast<std::int64_t>(byte_count(tensor.dtype, box.extent));
   }
   return shards;

@@ -56,9 +56,9 @@ std::optional<Placement> placement_within(const TensorView& whole, Placement pla
 
 }  // namespace
 
-void Locator::add(std::string label, const TensorView& tensor, const Placement& placement) {
+void Locator::add(std::string label, TensorView tensor, Placement placement) {
   if (element_count(tensor.shape) == 0) return;
-  known_.push_back({std::move(label), tensor, placement});
+  known_.push_back({std::move(label), std::move(tensor), std::move(placement)});
   sorted_ = false;
 }
 

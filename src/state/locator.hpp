@@ -18,7 +18,7 @@ class Locator {
   };
 
   /// Views must have explicit strides.
-  void add(std::string label, const TensorView& tensor, const Placement& placement);
+  void add(std::string label, TensorView tensor, Placement placement);
   /// Among aliases, those with the view's owner win, and then the least label, so that the order
   /// of declaration does not matter.
   std::optional<Found> find(const TensorView& view);

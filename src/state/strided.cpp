@@ -25,7 +25,7 @@ void copy_run(char* to, const char* from, std::uint64_t size) {
 
 }  // namespace
 
-Strided::Strided(std::int64_t start, DType dtype, const Shape& extent, const Shape& strides)
+Strided::Strided(std::int64_t start, DType dtype, const Shape& extent, std::span<const std::int64_t> strides)
     : start_(start), run_bytes_(element_bytes(dtype)) {
   const auto element = static_cast<std::int64_t>(run_bytes_);
   for (std::size_t d = extent.size(); d-- > 0;) {
@@ -40,18 +40,21 @@ Strided::Strided(std::int64_t start, DType dtype, const Shape& extent, const Sha
 }
 
 Strided Strided::in_memory(const TensorView& tensor) {
-  return {0, tensor.dtype, tensor.shape,
-          tensor.strides.empty() ? row_major_strides(tensor.shape) : tensor.strides};
+  if (tensor.strides.empty()) return {0, tensor.dtype, tensor.shape, row_major_strides(tensor.shape)};
+  return {0, tensor.dtype, tensor.shape, tensor.strides};
 }
 
 Strided Strided::in_file(std::uint64_t file_offset, DType dtype, const Shape& shape,
                          const Box& box) {
-  const Shape strides = row_major_strides(shape);
-  std::uint64_t first = 0;
-  for (std::size_t d = 0; d < shape.size(); ++d) {
-    first += static_cast<std::uint64_t>(box.offset[d] * strides[d]);
+  // Not in a Shape: this runs several times for each of many small tensors.
+  std::array<std::int64_t, most_dimensions> strides;
+  std::int64_t first = 0;
+  std::int64_t stride = 1;
+  for (std::size_t d = shape.size(); d-- > 0; stride *= shape[d]) {
+    strides[d] = stride;
+    first += box.offset[d] * stride;
   }
-  const std::uint64_t start = file_offset + (first * element_bytes(dtype));
+  const std::uint64_t start = file_offset + (static_cast<std::uint64_t>(first) * element_bytes(dtype));
   return {static_cast<std::int64_t>(start), dtype, box.extent, strides};
 }
 

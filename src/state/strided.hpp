@@ -57,7 +57,7 @@ class Strided {
   };
 
   Strided() = default;
-  Strided(std::int64_t start, DType dtype, const Shape& extent, const Shape& strides);
+  Strided(std::int64_t start, DType dtype, const Shape& extent, std::span<const std::int64_t> strides);
 
   std::int64_t start_ = 0;
   std::uint64_t run_bytes_ = 0;
@@ -68,6 +68,10 @@ class Strided {
 template <class Visit>
 void Strided::for_each_run(Range positions, Visit visit) const {
   if (positions.size() == 0) return;
+  if (contiguous()) {
+    visit(start_ + static_cast<std::int64_t>(positions.begin), positions.size());
+    return;
+  }
   std::array<std::uint64_t, most_dimensions> index{};
   std::uint64_t run = positions.begin / run_bytes_;
   for (std::size_t d = 0; d < steps_.size(); ++d) {

@@ -1,6 +1,7 @@
 #include "state/tensor_bytes.hpp"
 
 #include "base/crc.hpp"
+#include "base/memory.hpp"
 
 namespace relight::detail {
 namespace {
@@ -9,11 +10,43 @@ template <class Visit>
 void read_in_blocks(const TensorView& tensor, Visit visit) {
   const TensorBytes bytes(tensor);
   Buffer staging;
-  for_each_block({0, bytes.size()}, 1 << 20,
+  for_each_block({0, bytes.size()}, tensor.device ? 16 << 20 : 1 << 20,
                  [&](Range block) { visit(block, bytes.read(block, staging)); });
 }
 
 }  // namespace
+
+void TensorBytes::copy_out(Range positions, char* packed, DeviceCopier* batch) const {
+  if (!tensor_.device) {
+    layout_.gather(positions, data(), packed);
+    return;
+  }
+  DeviceCopier alone;
+  (batch != nullptr ? *batch : alone).copy_out(tensor_, positions, packed);
+  alone.finish();
+}
+
+void TensorBytes::copy_in(Range positions, const char* packed, DeviceCopier* batch) const {
+  if (char* own = in_place(positions)) {
+    stream_copy(own, packed, positions.size());
+  } else if (!tensor_.device) {
+    layout_.scatter(positions, packed, data());
+  } else {
+    DeviceCopier alone;
+    (batch != nullptr ? *batch : alone).copy_in(tensor_, positions, packed);
+    alone.finish();
+  }
+}
+
+void TensorBytes::stream_out(char* packed) const {
+  if (tensor_.device) {
+    tensor_.device->download(tensor_, {0, size()}, packed);
+  } else if (layout_.contiguous()) {
+    stream_copy(packed, data(), size());
+  } else {
+    copy_out({0, size()}, packed);
+  }
+}
 
 TensorView allocate_tensor(DType dtype, const Shape& shape) {
   const auto memory = std::make_shared<std::vector<char>>(byte_count(dtype, shape));

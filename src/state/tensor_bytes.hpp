@@ -3,59 +3,54 @@
 #include <string_view>
 
 #include "base/buffer.hpp"
-#include "base/memory.hpp"
+#include "state/device.hpp"
 #include "state/strided.hpp"
 
 namespace relight::detail {
 
-/// A live tensor as its row-major bytes, whatever its strides. The one place that touches them.
+/// A live tensor as its row-major bytes, whatever its strides and wherever it lies. The one place
+/// that touches them. With a `batch`, a copy from or to a device is done only after its `finish`.
 class TensorBytes {
  public:
   explicit TensorBytes(const TensorView& tensor)
-      : data_(static_cast<char*>(tensor.data)),
-        dtype_(tensor.dtype),
-        layout_(Strided::in_memory(tensor)) {}
+      : tensor_(tensor), layout_(Strided::in_memory(tensor)) {}
+  explicit TensorBytes(TensorView&&) = delete;
 
-  [[nodiscard]] DType dtype() const { return dtype_; }
   [[nodiscard]] std::uint64_t size() const { return layout_.size(); }
 
-  void copy_out(Range positions, char* packed) const { layout_.gather(positions, data_, packed); }
-  /// All of them, for a copy that will not be read soon.
-  void stream_out(char* packed) const {
-    layout_.contiguous() ? stream_copy(packed, data_, size()) : copy_out({0, size()}, packed);
-  }
-  void copy_in(Range positions, const char* packed) const {
-    layout_.contiguous() ? stream_copy(in_place(positions), packed, positions.size())
-                         : layout_.scatter(positions, packed, data_);
-  }
-
-  /// The bytes where they lie if they are contiguous, else a copy in `staging`.
-  std::string_view read(Range positions, Buffer& staging) const {
-    char* bytes = place_for(positions, staging);
-    if (!layout_.contiguous()) copy_out(positions, bytes);
-    return {bytes, positions.size()};
-  }
-
-  /// Lets `produce` write the bytes, straight into place if they are contiguous.
-  template <class Produce>
-  void fill(Range positions, Buffer& staging, Produce produce) const {
-    char* bytes = place_for(positions, staging);
-    produce(bytes);
-    if (!layout_.contiguous()) copy_in(positions, bytes);
-  }
-
-  /// Null unless the bytes are contiguous.
+  /// Null unless the bytes are contiguous and on the host.
   [[nodiscard]] char* in_place(Range positions) const {
-    return layout_.contiguous() ? data_ + positions.begin : nullptr;
+    return layout_.contiguous() && !tensor_.device ? data() + positions.begin : nullptr;
+  }
+
+  void copy_out(Range positions, char* packed, DeviceCopier* batch = nullptr) const;
+  void copy_in(Range positions, const char* packed, DeviceCopier* batch = nullptr) const;
+  /// All of them, for a copy that will not be read soon. From a device it is only queued, and
+  /// `packed` must be pinned.
+  void stream_out(char* packed) const;
+
+  /// The bytes where they lie, if that can be read, else a copy in `staging`.
+  std::string_view read(Range positions, Buffer& staging) const {
+    if (const char* own = in_place(positions)) return {own, positions.size()};
+    char* copy = staging.reserve(positions.size());
+    copy_out(positions, copy);
+    return {copy, positions.size()};
+  }
+
+  /// Lets `produce` write the bytes, straight into place if it can.
+  template <class Produce>
+  void fill(Range positions, Buffer& staging, Produce produce,
+            DeviceCopier* batch = nullptr) const {
+    char* own = in_place(positions);
+    char* bytes = own != nullptr ? own : staging.reserve(positions.size());
+    produce(bytes);
+    if (own == nullptr) copy_in(positions, bytes, batch);
   }
 
  private:
-  char* place_for(Range positions, Buffer& staging) const {
-    return layout_.contiguous() ? in_place(positions) : staging.reserve(positions.size());
-  }
+  [[nodiscard]] char* data() const { return static_cast<char*>(tensor_.data); }
 
-  char* data_;
-  DType dtype_;
+  const TensorView& tensor_;
   Strided layout_;
 };
 

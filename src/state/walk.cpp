@@ -36,12 +36,13 @@ std::string Walk::claim(const Entry& entry) {
 
 void Walk::add_tensor(const Entry& entry, DeclaredTensor&& tensor) {
   tensor.steady = entry.steady_ || entry.tracked_->options.steady;
+  for (const Shard& shard : tensor.shards) add_device(sink_->devices, shard.tensor.device);
   sink_->tensor(std::move(tensor));
 }
 
-void Walk::remember(const Entry& entry, const TensorView& tensor, const Placement& placement) {
+void Walk::remember(const Entry& entry, const TensorView& tensor, Placement placement) {
   const std::optional<std::string> key = entry.stored_key();
-  locator_.add(entry.tracked_->name + (key ? "." + *key : ""), checked(tensor), placement);
+  locator_.add(entry.tracked_->name + (key ? "." + *key : ""), checked(tensor), std::move(placement));
 }
 
 }  // namespace detail

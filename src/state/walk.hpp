@@ -10,6 +10,7 @@
 
 #include "relight/state.hpp"
 #include "state/declared.hpp"
+#include "state/device.hpp"
 #include "state/locator.hpp"
 
 namespace relight::detail {
@@ -32,9 +33,19 @@ class Sink {
   virtual std::vector<std::string> stored_names(const std::string& /*prefix*/) { return {}; }
   virtual void on_loaded(std::function<void()>&& /*apply*/) {}
   virtual void note_inexact(const std::string& /*reason*/) {}
+  [[nodiscard]] virtual bool is_lenient_about_world() const { return false; }
+  /// The file's streams and the state's make the number of ranks irrelevant.
+  virtual void note_same_streams() {}
 
   /// Objects that were declared through a pointer, which may have been a temporary.
   std::vector<std::shared_ptr<const void>> kept_alive;
+  /// Those of the tensors, in order of appearance.
+  Devices devices;
+
+  /// After the walk, and before any tensor is read or written.
+  void follow_users_streams() const {
+    for (const auto& device : devices) device->follow_users_stream();
+  }
 };
 
 /// One pass over tracked objects, in which each declares its entries to a sink.
@@ -45,6 +56,13 @@ class Walk {
   /// Objects that `chosen` rejects only lend their tensors' names to `Entry::beside`.
   static void run(std::span<const Tracked> tracked, Sink& sink, const Filter& chosen = nullptr);
 
+  /// For the library's own objects.
+  static Walk& of(const Entry& entry) { return *entry.walk_; }
+  [[nodiscard]] Sink& sink() const { return *sink_; }
+
+  /// What the objects so far have said that exactness depends on.
+  Value::Map conditions;
+
  private:
   friend class relight::Entry;
   friend struct relight::Adapter<TensorView>;
@@ -54,7 +72,7 @@ class Walk {
   /// The entry's name, which nothing else may take afterwards.
   std::string claim(const Entry& entry);
   void add_tensor(const Entry& entry, DeclaredTensor&& tensor);
-  void remember(const Entry& entry, const TensorView& tensor, const Placement& placement);
+  void remember(const Entry& entry, const TensorView& tensor, Placement placement);
 
   Sink* sink_ = nullptr;
   std::unordered_set<std::string> names_;

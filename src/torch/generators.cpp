@@ -1,23 +1,29 @@
 #include <ATen/CPUGeneratorImpl.h>
+#include <ATen/Context.h>
+#include <ATen/Parallel.h>
+#include <ATen/Version.h>
 #include <ATen/ops/empty.h>
 #include <torch/version.h>
 
 #include <algorithm>
+#include <atomic>
 #include <mutex>
 
 #include "base/text.hpp"
-#include "relight/std_random.hpp"
+#include "relight/random.hpp"
 #include "relight/torch/adapters.hpp"
 #include "rng/process_generators.hpp"
 #include "run/provenance.hpp"
+#include "torch/cuda_driver.hpp"
+#include "torch/devices.hpp"
 
 namespace relight {
 namespace {
 
 /// Its state is the bytes that Python's `Generator.get_state()` gives.
-class CpuGenerator final : public Generator {
+class TorchGenerator final : public Generator {
  public:
-  explicit CpuGenerator(at::Generator generator) : generator_(std::move(generator)) {}
+  explicit TorchGenerator(at::Generator generator) : generator_(std::move(generator)) {}
 
   [[nodiscard]] Value state() const override {
     const std::scoped_lock lock(generator_.mutex());
@@ -28,7 +34,7 @@ class CpuGenerator final : public Generator {
 
   void check_state(const Value& state) const override {
     try {
-      CpuGenerator(at::detail::createCPUGenerator()).set_state(state);
+      TorchGenerator(generator_.clone()).set_state(state);
     } catch (const c10::Error& error) {
       throw IncompatibleError(error.what_without_backtrace());
     }
@@ -46,6 +52,8 @@ class CpuGenerator final : public Generator {
   void reseed(std::uint64_t seed) override {
     const std::scoped_lock lock(generator_.mutex());
     generator_.set_current_seed(seed);
+    // A device's generator takes all 64 bits, and goes back to offset 0.
+    if (!generator_.device().is_cpu()) return;
     auto* cpu = generator_.get<at::CPUGeneratorImpl>();
     at::mt19937 engine = cpu->engine();
     at::mt19937_data_pod data = engine.data();
@@ -59,21 +67,81 @@ class CpuGenerator final : public Generator {
   mutable at::Generator generator_;
 };
 
+std::atomic<bool> tracks_all_devices = false;
+
+std::shared_ptr<Generator> default_generator(c10::Device device) {
+  return std::make_shared<TorchGenerator>(at::globalContext().defaultGenerator(device));
+}
+
+/// They are named by their order on this rank, never by their number, so that they follow the
+/// rank to other devices.
+void declare_device_generators(const Entry& entry) {
+  std::vector<c10::Device> devices = detail::own_devices(entry);
+  for (const c10::Device device : devices) detail::refuse_graph_capture(device);
+  if (tracks_all_devices) {
+    std::vector<c10::Device> visible = detail::visible_devices();
+    if (!devices.empty()) std::ranges::rotate(visible, std::ranges::find(visible, devices.front()));
+    std::erase_if(visible,
+                  [&](c10::Device device) { return std::ranges::count(devices, device) > 0; });
+    devices.insert(devices.end(), visible.begin(), visible.end());
+  }
+  for (std::size_t i = 0; i < devices.size(); ++i) {
+    entry[detail::cat("torch_device.", i)].track(default_generator(devices[i]));
+  }
+}
+
+/// All alike, so that it does not matter which one the rank gets.
+void reseed_devices(std::uint64_t seed) {
+  for (const c10::Device device : detail::visible_devices())
+    default_generator(device)->reseed(seed);
+}
+
+Value matmul_precision() {
+  try {
+    return Value::of(at::globalContext().float32MatmulPrecision());
+  } catch (const c10::Error&) {
+    return "by backend";
+  }
+}
+
+Value::Map conditions_of_torch(const Entry& entry) {
+  const at::Context& context = at::globalContext();
+  Value::Map conditions = {{"torch", TORCH_VERSION},
+                           {"threads", at::get_num_threads()},
+                           {"cpu", at::get_cpu_capability()},
+                           {"deterministic", context.deterministicAlgorithms()},
+                           {"matmul_precision", matmul_precision()}};
+  if (const auto devices = detail::own_devices(entry); !devices.empty()) {
+    const c10::Device own = devices.front();
+    conditions["gpu"] = own.is_cuda() ? detail::cuda_device_name(own.index())
+                                      : c10::DeviceTypeName(own.type(), true);
+    conditions["cudnn_deterministic"] = context.deterministicCuDNN();
+    conditions["cudnn_benchmark"] = context.benchmarkCuDNN();
+  }
+  return conditions;
+}
+
 }  // namespace
 
+void track_all_device_generators(bool all) { tracks_all_devices = all; }
+
+at::Generator sample_generator(std::uint64_t seed, std::int64_t epoch, std::size_t index) {
+  at::Generator generator = at::detail::createCPUGenerator();
+  TorchGenerator(generator).reseed(sample_seed(seed, epoch, index));
+  return generator;
+}
+
 bool detail::register_torch() {
+  register_front_end({declare_device_generators, reseed_devices, conditions_of_torch});
   register_library("torch", TORCH_VERSION);
   register_generator("torch_cpu",
-                     std::make_shared<CpuGenerator>(at::detail::getDefaultCPUGenerator()));
+                     std::make_shared<TorchGenerator>(at::detail::getDefaultCPUGenerator()));
   return true;
 }
 
 void Adapter<at::Generator>::declare(const at::Generator& generator, const Entry& entry) {
   if (!generator.defined()) throw UsageError("the generator is undefined");
-  if (!generator.device().is_cpu()) {
-    throw UsageError(detail::cat("the generator is for ", generator.device(), ", not the CPU"));
-  }
-  entry.track(std::make_shared<CpuGenerator>(generator));
+  entry.track(std::make_shared<TorchGenerator>(generator));
 }
 
 }  // namespace relight

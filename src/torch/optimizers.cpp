@@ -127,7 +127,7 @@ class Declaration {
       if (!flattens) return live.defined() ? live : at::zeros_like(parameter);
       const auto stored = place.stored();
       if (!stored) throw IncompatibleError(place.name() + " is missing");
-      return zeros_like_stored(*stored);
+      return zeros_like_stored(*stored, parameter.device());
     };
   }
 

@@ -10,6 +10,7 @@
 #include "base/text.hpp"
 #include "relight/error.hpp"
 #include "state/box.hpp"
+#include "torch/devices.hpp"
 
 namespace relight {
 namespace {
@@ -75,8 +76,7 @@ TensorView view(const at::Tensor& tensor) {
   if (tensor.layout() != at::kStrided || tensor.is_nested()) {
     throw UsageError("only dense tensors can be stored");
   }
-  if (!tensor.is_cpu())
-    throw UsageError(cat("the tensor is on ", tensor.device(), ", not the CPU"));
+  const auto device = tensor.is_cpu() ? nullptr : detail::device_for(tensor.device());
   if (tensor.is_conj() || tensor.is_neg()) {
     throw UsageError("the tensor is a conjugated or negated view; resolve it first");
   }
@@ -86,6 +86,7 @@ TensorView view(const at::Tensor& tensor) {
   TensorView memory{tensor.data_ptr(), dtype, tensor.sizes().vec(), tensor.strides().vec(),
                     std::shared_ptr<void>(held, tensor.unsafeGetTensorImpl())};
   if (!tensor.is_inference()) memory.version = [kept = &held->first] { return kept->_version(); };
+  memory.device = device;
   return memory;
 }
 
@@ -113,7 +114,7 @@ void Adapter<at::Tensor>::declare(at::Tensor& variable, const Entry& entry) {
       throw UsageError(
           "an undefined tensor does not say how large its shard is; allocate it first");
     }
-    const at::Tensor allocated = detail::zeros_like_stored(*stored);
+    const at::Tensor allocated = detail::zeros_like_stored(*stored, at::kCPU);
     declare(allocated, entry);
     entry.on_loaded([&variable, allocated] { variable = allocated; });
   }
@@ -130,9 +131,10 @@ void Adapter<Gradients>::declare(const Gradients& gradients, const Entry& entry)
 
 namespace detail {
 
-at::Tensor zeros_like_stored(const StoredTensor& stored) {
+at::Tensor zeros_like_stored(const StoredTensor& stored, c10::Device device) {
   for (const auto& [scalar, dtype] : dtypes) {
-    if (dtype == stored.dtype) return at::zeros(stored.shape, scalar);
+    if (dtype == stored.dtype)
+      return at::zeros(stored.shape, at::TensorOptions(scalar).device(device));
   }
   throw IncompatibleError(cat("this LibTorch has no type ", name_of(stored.dtype)));
 }

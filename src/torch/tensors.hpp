@@ -6,7 +6,7 @@
 
 namespace relight::detail {
 
-at::Tensor zeros_like_stored(const StoredTensor& stored);
+at::Tensor zeros_like_stored(const StoredTensor& stored, c10::Device device);
 
 /// The place below `entry` for what goes with `parameter`. Throws UsageError if it is not tracked.
 Entry place_beside(const Entry& entry, const at::Tensor& parameter);

@@ -1,11 +1,13 @@
 """relight-train and the demo, as a user runs them."""
 
+import json
 import os
 import subprocess
 import sys
 from collections import Counter
 
 import pytest
+import torch
 
 from checkpoints import training_state
 from jobs import BIN, MODES, ROOT, launch
@@ -49,6 +51,27 @@ def test_background_saves_change_no_bit(train, tmp_path):
         assert training_state(tmp_path / "async" / name) == training_state(tmp_path / "calm" / name)
 
 
+def test_streams_keep_the_bits_and_the_verdict_is_honest(train, tmp_path):
+    def why(*flags):
+        command = [BIN / "relight", "why", tmp_path / "elastic", "--json", "--lenient", *flags]
+        return json.loads(subprocess.check_output(command))
+
+    # Two epochs, each with a last batch of 2.
+    train(1, "calm", "--streams", 5)
+    train(
+        4, "elastic", "--streams", 5, "--shard-optimizer", "--async", "--stop-after", 7, status=75
+    )
+    assert why("--ranks", "3", "--with", "threads=1", "--with", "deterministic=false")["exact"]
+    assert why("--with", "threads=8")["inexact_because"] == ["threads was 1 and is now 8"]
+    assert why()["conditions"]["streams"] == 5
+    assert "had 5 streams" in train(4, "elastic", "--streams", 6, status=1).stderr
+    strictly = ["--lenient", "--require-exact", "--shard-optimizer", "--streams"]
+    assert "streams was 5 and is now 6" in train(2, "elastic", *strictly, 6, status=1).stderr
+    assert ", exactly" in train(3, "elastic", *strictly, 5).stderr
+    calm, elastic = (training_state(tmp_path / run / "last.h5") for run in ("calm", "elastic"))
+    assert calm["tensors"] == elastic["tensors"]
+
+
 def test_worlds_of_one_are_refused_unless_they_are_meant(tmp_path):
     command = [BIN / "relight-train", "--data", __file__, "--steps", "1"]
     env = {**os.environ, "SLURM_STEP_NUM_TASKS": "4"}
@@ -72,6 +95,8 @@ def test_mistakes_get_a_message(train, tmp_path):
     assert "absent.txt" in train(2, "run", "--data", tmp_path / "absent.txt", status=1).stderr
     (tmp_path / "short.txt").write_text("too short")
     assert "too short" in train(2, "run", "--data", tmp_path / "short.txt", status=1).stderr
+    if not torch.cuda.is_available():
+        assert "needs a GPU" in train(1, "run", "--device", "cuda", status=1).stderr
     assert "--io" in train(2, "run", "--io", "fast", status=2).stderr
     assert "--global-batch" in train(2, "run", "--global-batch", 0, status=2).stderr
     assert "short.txt" in train(2, "short.txt", status=1).stderr
@@ -84,6 +109,7 @@ def test_the_demo():
     )
     assert demo.returncode == 0, demo.stderr
     assert "SIGKILL to 4 ranks" in demo.stdout
+    assert "same bits, whatever the ranks" in demo.stdout
     assert "equal, bit for bit" in demo.stdout and "came once" in demo.stdout
     losses = [float(line.split()[-1]) for line in demo.stdout.splitlines() if "validation" in line]
     assert losses[-1] < losses[0] < 4.5

@@ -86,7 +86,7 @@ def test_a_killed_rank_costs_the_steps_since_the_last_save(train, before_trainin
 
 
 def test_an_elastic_job_goes_on_with_fewer_nodes(train):
-    job = train("elastic", "--shard-optimizer", "--trace", "trace")
+    job = train("elastic", "--shard-optimizer", "--streams", 4, "--trace", "trace")
     job.wait_for_launch(1)
     call("scontrol", "update", "NodeName=n1", "State=drain", "Reason=test")
     try:
@@ -101,6 +101,9 @@ def test_an_elastic_job_goes_on_with_fewer_nodes(train):
     samples = {tuple(line.split()[1:]) for line in lines}
     assert len(samples) == len(lines)
     assert {int(line.split()[0]) for line in lines} == set(range(job.status()["step"]))
+    calm = train("srun", "--streams", 4, steps=job.status()["step"])
+    assert calm.outcome() == ("COMPLETED", 0)
+    call("relight", "diff", calm.run, job.run, "--only", "model", "--only", "optimizer")
 
 
 @pytest.mark.slow

@@ -22,12 +22,19 @@ class Optimizer;
 class ReduceLROnPlateauScheduler;
 }  // namespace torch::optim
 
-// Makes LibTorch's objects trackable, and its default CPU generator one of the process-wide ones.
+// Makes LibTorch's objects trackable, and its default generators process-wide ones.
 namespace relight {
 
 /// The tensor's own memory, which the view keeps alive. For a Shard. Throws UsageError unless it
-/// is a dense tensor on the CPU whose bytes are its values.
+/// is a dense tensor whose bytes are its values.
 TensorView view(const at::Tensor& tensor);
+
+/// Makes every State track the default generators of all visible devices, and not only of those
+/// that hold its tensors.
+void track_all_device_generators(bool all = true);
+
+/// For one sample's augmentation. See `sample_seed`.
+at::Generator sample_generator(std::uint64_t seed, std::int64_t epoch, std::size_t index);
 
 /// The gradients of tracked parameters, for a save in the middle of an accumulation:
 /// `track("gradients", relight::Gradients{model->parameters()})`. Per rank by default.
@@ -49,7 +56,7 @@ template <class T, class Base>
 concept TorchKind = std::derived_from<T, Base> && !std::derived_from<T, Stateful>;
 }  // namespace detail
 
-/// Loaded in place. An undefined variable saves nothing, and a load allocates it.
+/// Loaded in place. An undefined variable saves nothing, and a load allocates it on the CPU.
 template <>
 struct Adapter<at::Tensor> {
   static constexpr bool is_handle = true;

@@ -1,0 +1,23 @@
+# Else nvcc takes the g++ on PATH, and its standard library gets linked.
+if(NOT DEFINED ENV{CUDAHOSTCXX} AND NOT CMAKE_CUDA_HOST_COMPILER)
+  set(ENV{CUDAHOSTCXX} ${CMAKE_CXX_COMPILER})
+endif()
+include(CheckLanguage)
+if(NOT DEFINED RELIGHT_WITH_CUDA)
+  check_language(CUDA)
+endif()
+set(has_toolkit OFF)
+if(CMAKE_CUDA_COMPILER)
+  set(has_toolkit ON)
+endif()
+option(RELIGHT_WITH_CUDA "Build relight::cuda; needs the CUDA Toolkit" ${has_toolkit})
+message(STATUS "RELIGHT_WITH_CUDA is ${RELIGHT_WITH_CUDA}")
+
+if(RELIGHT_WITH_CUDA)
+  # With PTX, so that the driver compiles the two small kernels for any later GPU.
+  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
+    set(CMAKE_CUDA_ARCHITECTURES 75)
+  endif()
+  enable_language(CUDA)
+  find_package(CUDAToolkit REQUIRED)
+endif()

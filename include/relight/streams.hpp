@@ -1,0 +1,90 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "relight/random.hpp"
+
+namespace relight {
+
+namespace detail {
+struct StreamsAccess;
+}
+
+struct StreamOptions {
+  /// Need not be a multiple of the world size, nor as large.
+  int count = 1;
+  std::uint64_t seed = 0;
+};
+
+/// One stream's part of a step.
+struct Stream {
+  int number = 0;
+  /// Its slice of the global batch. Never empty.
+  std::vector<std::size_t> indices{};
+};
+
+/// Cuts each step into a fixed number of logical streams, so that its bits do not depend on the
+/// number of ranks. Track it. docs/streams.md has the guarantee and its limits.
+class Streams final : public Stateful {
+ public:
+  /// Collective, with the same options on every rank.
+  Streams(const Communicator& comm, const StreamOptions& options);
+
+  /// The seed is the checkpoint's after a load.
+  [[nodiscard]] const StreamOptions& options() const { return options_; }
+
+  /// Calls `work` for each of this rank's streams that has samples of `batch`, in order. Meanwhile
+  /// each generator that `state` tracks depends only on the seed, the step and the stream.
+  /// Collective, but `work` must not communicate. What it throws is thrown on every rank.
+  void for_each(const State& state, std::int64_t step, std::span<const std::size_t> batch,
+                const std::function<void(const Stream&)>& work);
+
+  /// One stream's generators, on any rank, for as long as the result lives. Local.
+  [[nodiscard]] RandomScope enter(const State& state, std::int64_t step, int stream) const;
+
+  void declare(const Entry& entry) override;
+
+ private:
+  friend struct detail::StreamsAccess;
+
+  [[nodiscard]] std::uint64_t seed_of(std::int64_t step, int stream) const;
+
+  StreamOptions options_;
+  std::shared_ptr<detail::Group> group_;
+  /// The ranks' own generators at the last step. They should never move.
+  Value::Map resting_states_;
+  bool drew_outside_ = false;
+  /// What a front end keeps from step to step.
+  std::shared_ptr<void> scratch_;
+};
+
+/// Adds up one array from each stream in an order that does not depend on the number of ranks. It
+/// holds a number of arrays that is logarithmic in the streams of this rank. For float and double.
+template <std::floating_point T>
+class StreamSum {
+ public:
+  /// Of arrays of `size` numbers. Local.
+  StreamSum(const Streams& streams, std::size_t size);
+
+  /// For this rank's streams, in ascending order. A stream that is left out counts as zeros. Local.
+  void add(int stream, std::span<const T> numbers) { add_parts(stream, {&numbers, 1}); }
+  /// The same, for an array that lies in parts.
+  void add_parts(int stream, std::span<const std::span<const T>> parts);
+
+  /// The sum, on every rank. It is valid until the next call, which starts a new one. Collective.
+  std::span<const T> total();
+
+  /// Forgets what was added, as after a failed step. Local.
+  void clear();
+
+ private:
+  class Impl;
+  std::shared_ptr<Impl> impl_;
+};
+
+}  // namespace relight

@@ -1,0 +1,126 @@
+#include <map>
+
+#include "cuda/calls.hpp"
+#include "cuda/kernels.hpp"
+#include "relight/cuda.hpp"
+#include "state/declared.hpp"
+#include "state/device.hpp"
+
+namespace relight::cuda {
+namespace {
+
+class Event final : public detail::Mark {
+ public:
+  /// Records it on one stream, so that the other can wait for it.
+  Event(int ordinal, cudaStream_t recorded, cudaStream_t held) : ordinal_(ordinal), held_(held) {
+    const OnDevice current(ordinal_);
+    cudaEvent_t event = nullptr;
+    check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "cudaEventCreate");
+    event_ = {event, [](cudaEvent_t done) { warn_of(cudaEventDestroy(done), "cudaEventDestroy"); }};
+    check(cudaEventRecord(event, recorded), "cudaEventRecord");
+  }
+
+  [[nodiscard]] bool is_reached() const override {
+    const OnDevice current(ordinal_);
+    const cudaError_t code = cudaEventQuery(event_.get());
+    if (code != cudaErrorNotReady) check(code, "cudaEventQuery");
+    return code == cudaSuccess;
+  }
+
+  void hold_users_stream() const override {
+    const OnDevice current(ordinal_);
+    check(cudaStreamWaitEvent(held_, event_.get(), 0), "cudaStreamWaitEvent");
+  }
+
+ private:
+  int ordinal_;
+  cudaStream_t held_;
+  std::shared_ptr<CUevent_st> event_;
+};
+
+BoxLayout layout_of(const TensorView& box) {
+  static_assert(BoxLayout::most_dimensions == detail::most_dimensions);
+  BoxLayout layout{static_cast<int>(box.shape.size()), static_cast<int>(element_bytes(box.dtype)),
+                   static_cast<std::int64_t>(detail::element_count(box.shape))};
+  std::ranges::copy(box.shape, layout.extents);
+  std::ranges::copy(box.strides, layout.strides);
+  return layout;
+}
+
+/// One device as one of the user's streams sees it. It lives as long as the process.
+class CudaDevice final : public detail::Device {
+ public:
+  CudaDevice(int ordinal, cudaStream_t users) : ordinal_(ordinal), users_(users) {
+    const OnDevice current(ordinal_);
+    check(cudaStreamCreateWithFlags(&side_, cudaStreamNonBlocking), "cudaStreamCreate");
+  }
+
+  void follow_users_stream() override {
+    const OnDevice current(ordinal_);
+    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    check(cudaStreamIsCapturing(users_, &status), "cudaStreamIsCapturing");
+    if (status != cudaStreamCaptureStatusNone)
+      throw UsageError("the stream is being captured into a graph, so its work has not run");
+    Event(ordinal_, users_, side_).hold_users_stream();
+  }
+
+  std::unique_ptr<detail::Mark> mark() override {
+    return std::make_unique<Event>(ordinal_, side_, users_);
+  }
+
+  std::shared_ptr<char> allocate_pinned(std::size_t bytes) override {
+    const OnDevice current(ordinal_);
+    void* memory = nullptr;
+    check(cudaHostAlloc(&memory, bytes, cudaHostAllocPortable), "cudaHostAlloc");
+    return {static_cast<char*>(memory),
+            [](void* pinned) { warn_of(cudaFreeHost(pinned), "cudaFreeHost"); }};
+  }
+
+ private:
+  void download_box(const TensorView& box, char* host) override { copy(box, host, false); }
+  void upload_box(const TensorView& box, char* host) override { copy(box, host, true); }
+
+  void copy(const TensorView& box, char* host, bool up) {
+    const OnDevice current(ordinal_);
+    // The stream keeps the scratch memory's users apart, as long as each queues its pair together.
+    const std::scoped_lock lock(scratch_mutex_);
+    const bool strided = !detail::Strided::in_memory(box).contiguous();
+    if (strided && scratch_ == nullptr)
+      check(cudaMalloc(&scratch_, largest_copy_bytes), "cudaMalloc");
+    char* packed = static_cast<char*>(strided ? scratch_ : box.data);
+    const auto pack = [&] {
+      check(queue_packing(layout_of(box), static_cast<char*>(box.data), packed, up, side_),
+            "the packing kernel");
+    };
+    if (strided && !up) pack();
+    check(cudaMemcpyAsync(up ? packed : host, up ? host : packed,
+                          detail::byte_count(box.dtype, box.shape), cudaMemcpyDefault, side_),
+          "cudaMemcpyAsync");
+    if (strided && up) pack();
+  }
+
+  int ordinal_;
+  cudaStream_t users_;
+  cudaStream_t side_ = nullptr;
+  std::mutex scratch_mutex_;
+  void* scratch_ = nullptr;
+};
+
+}  // namespace
+
+TensorView view(void* data, DType dtype, Shape shape, Shape strides, cudaStream_t stream) {
+  TensorView tensor = detail::checked({data, dtype, std::move(shape), std::move(strides)});
+  if (detail::element_count(tensor.shape) == 0) return tensor;
+  const int ordinal = ordinal_of(data);
+
+  static std::mutex mutex;
+  // Never destroyed: the runtime may have shut down by then.
+  static auto& known = *new std::map<std::pair<int, cudaStream_t>, std::shared_ptr<detail::Device>>;
+  const std::scoped_lock lock(mutex);
+  std::shared_ptr<detail::Device>& device = known[{ordinal, stream}];
+  if (!device) device = std::make_shared<CudaDevice>(ordinal, stream);
+  tensor.device = device;
+  return tensor;
+}
+
+}  // namespace relight::cuda

@@ -1,0 +1,85 @@
+#include "relight/streams.hpp"
+
+#include "base/hash.hpp"
+#include "base/log.hpp"
+#include "base/wire.hpp"
+#include "comm/agreement.hpp"
+#include "data/stream_shares.hpp"
+#include "state/conditions.hpp"
+#include "state/walk.hpp"
+
+namespace relight {
+
+Streams::Streams(const Communicator& comm, const StreamOptions& options)
+    : options_(options), group_(detail::Group::open(comm)) {
+  detail::collectively([&] {
+    detail::require_same(*group_, detail::Packer().put(options.count).put(options.seed).bytes(),
+                         "options to Streams");
+    if (options.count < 1 || options.count > (1 << 24))
+      throw UsageError("the number of streams must be from 1 to 2^24");
+  });
+}
+
+std::uint64_t Streams::seed_of(std::int64_t step, int stream) const {
+  const std::uint64_t of_step =
+      detail::mix(detail::mix(options_.seed, "stream"), static_cast<std::uint64_t>(step));
+  return detail::mix(of_step, static_cast<std::uint64_t>(stream));
+}
+
+RandomScope Streams::enter(const State& state, std::int64_t step, int stream) const {
+  if (stream < 0 || stream >= options_.count)
+    throw UsageError(detail::cat("there is no stream ", stream));
+  return RandomScope(state, seed_of(step, stream));
+}
+
+void Streams::for_each(const State& state, std::int64_t step, std::span<const std::size_t> batch,
+                       const std::function<void(const Stream&)>& work) {
+  bool has_moved = false;
+  const auto run_own = [&] {
+    const RandomScope scope(state);
+    for (const RandomScope::Saved& saved : scope.saved_) {
+      if (!saved.per_rank) continue;
+      const auto [resting, is_new] = resting_states_.try_emplace(saved.name, saved.state);
+      has_moved = has_moved || resting->second != saved.state;
+    }
+    const int end = detail::first_stream(options_.count, group_->rank() + 1, group_->size());
+    for (int stream = detail::first_stream(options_.count, group_->rank(), group_->size());
+         stream < end; ++stream) {
+      const std::size_t first = detail::share_start(batch.size(), stream, options_.count);
+      const auto slice = batch.subspan(
+          first, detail::share_start(batch.size(), stream + 1, options_.count) - first);
+      if (slice.empty()) continue;
+      scope.reseed(seed_of(step, stream));
+      work({stream, {slice.begin(), slice.end()}});
+    }
+  };
+  detail::collectively([&] { detail::on_all(*group_, run_own); });
+  if (drew_outside_ || !group_->any(has_moved)) return;
+  drew_outside_ = true;
+  if (group_->is_root()) {
+    detail::log_warning(
+        "a rank's own generator was used outside the streams, so the run may depend on the number "
+        "of ranks; use a RandomScope there");
+  }
+}
+
+void Streams::declare(const Entry& entry) {
+  detail::Walk& walk = detail::Walk::of(entry);
+  walk.conditions[detail::condition::streams] = options_.count;
+  if (drew_outside_) walk.conditions[detail::condition::drew_outside_streams] = true;
+  const auto stored =
+      entry.exchange(Value::Map{{"count", options_.count}, {"seed", options_.seed}});
+  if (!stored) return;
+  if (const auto count = stored->at("count").integer();
+      count != options_.count && !walk.sink().is_lenient_about_world()) {
+    throw IncompatibleError(detail::cat("the run had ", count, " streams and now has ",
+                                        options_.count,
+                                        "; keep the number, or load with world = lenient"));
+  }
+  entry.on_loaded([this, seed = stored->at("seed").as<std::uint64_t>()] {
+    options_.seed = seed;
+    resting_states_.clear();
+  });
+}
+
+}  // namespace relight
