@@ -57,7 +57,8 @@ class Rounds:
         self.ours("gpt2 / 10", *alone, "--scale", 0.1)
         self.ours("small / 10", *alone, "--workload", "small", "--scale", 0.1)
         self.ours("small", *alone, "--workload", "small")
-        self.peers("small", "--cases", ON_DISK, "--peers", "dcp,safetensors")
+        # With this many tensors, DCP's own format is the slower of its two in every case.
+        self.peers("small", "--cases", ON_DISK, "--peers", "dcp-safetensors,safetensors")
 
     def median(self, state: str, case: str, contender: str = OURS) -> float:
         """Of the fastest contender whose name starts so."""

@@ -15,7 +15,7 @@ def main() -> bool:
     overlapped = seconds["overlapped_stall", "relight auto"]
     print(f"The stall is {ratio:.2f} times the pinned copy (target: at most 1.15).")
     print(f"The overlapped stall is {overlapped * 1e3:.1f} ms (target: under 10).")
-    return ratio <= 1.15 and overlapped < 0.010
+    return bool(ratio <= 1.15 and overlapped < 0.010)
 
 
 if __name__ == "__main__":

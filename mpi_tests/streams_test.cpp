@@ -26,12 +26,12 @@ Floats numbers_of(int stream, std::size_t count) {
 }
 
 /// The documented tree, written down plainly.
-Floats tree_sum(int first, int end, std::size_t count) {
-  if (end - first == 1) return numbers_of(first, count);
-  const int middle =
-      first + static_cast<int>(std::bit_ceil(static_cast<unsigned>(end - first)) / 2);
-  Floats left = tree_sum(first, middle, count);
-  std::ranges::transform(left, tree_sum(middle, end, count), left.begin(), std::plus());
+Floats tree_sum(int first, int count, std::size_t length) {
+  if (count == 1) return numbers_of(first, length);
+  const auto on_left = static_cast<int>(std::bit_ceil(static_cast<unsigned>(count)) / 2);
+  Floats left = tree_sum(first, on_left, length);
+  std::ranges::transform(left, tree_sum(first + on_left, count - on_left, length), left.begin(),
+                         std::plus());
   return left;
 }
 
@@ -136,7 +136,7 @@ TEST_F(MpiTest, MistakesWithStreamsAreErrorsOnEveryRank) {
 TEST_F(MpiTest, TheVerdictNamesWhatTiesARunToItsRanks) {
   if (size == 1) GTEST_SKIP() << "needs two world sizes";
   const Warnings quiet;
-  const auto verdict = [&](bool draws_outside, bool has_own) {
+  const auto verdict = [&](int outside_draw_step, bool has_own) {
     int own = 0;
     const auto state_of = [&](Streams& streams) {
       State state = State().track("streams", streams);
@@ -146,7 +146,7 @@ TEST_F(MpiTest, TheVerdictNamesWhatTiesARunToItsRanks) {
     for (int step = 0; step < 2; ++step) {
       streams.for_each(state_of(streams), step, batch_of(4),
                        [](const Stream&) { python_random().random(); });
-      if (draws_outside && is_last) python_random().random();
+      if (step == outside_draw_step && is_last) python_random().random();
     }
     save(world, path, state_of(streams));
     Streams alone(Communicator::solo(), {.count = 4, .seed = 2});
@@ -156,9 +156,10 @@ TEST_F(MpiTest, TheVerdictNamesWhatTiesARunToItsRanks) {
     EXPECT_EQ(alone.options().seed, 1);
     return reasons;
   };
-  EXPECT_THAT(verdict(false, false), IsEmpty());
-  EXPECT_THAT(verdict(false, true), ElementsAre(HasSubstr("not to streams: own")));
-  EXPECT_THAT(verdict(true, false), ElementsAre(HasSubstr("the world size was")));
+  EXPECT_THAT(verdict(-1, false), IsEmpty());
+  EXPECT_THAT(verdict(-1, true), ElementsAre(HasSubstr("not to streams: own")));
+  EXPECT_THAT(verdict(0, false), ElementsAre(HasSubstr("the world size was")));
+  EXPECT_THAT(verdict(1, false), ElementsAre(HasSubstr("did not all have the same conditions")));
 }
 
 TEST_F(MpiTest, ASamplesNumbersDependOnSeedEpochAndIndexAlone) {

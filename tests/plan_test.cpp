@@ -45,6 +45,7 @@ TEST(Windows, NeverSplitAnElementAndCoverEachByteOnce) {
 
 TEST(Tilings, OfTenThousandBoxesAreChecked) {
   std::vector<Box> grid;
+  grid.reserve(10'000);
   for (std::int64_t i = 0; i < 10'000; ++i) grid.push_back({{i / 100 * 2, i % 100 * 3}, {2, 3}});
   EXPECT_EQ(tiling_flaw({200, 300}, grid), std::nullopt);
   // A gap and an overlap of the same size.

@@ -150,7 +150,8 @@ class RandomHistory : public RunTest, public ::testing::WithParamInterface<unsig
       while (model.saves[chosen].step > step) --chosen;
       go_back(step, how);
     }
-    job.emplace(directory, options);
+    job.reset();
+    job = std::make_unique<Job>(directory, options);
     job->run.track("token", token_);
     const ResumeReport report = job->run.resume(how);
     const Save* from = model.saves.empty() ? nullptr : &model.saves[chosen];
@@ -198,7 +199,7 @@ class RandomHistory : public RunTest, public ::testing::WithParamInterface<unsig
   }
 
   Model model;
-  std::optional<Job> job;
+  std::unique_ptr<Job> job;
 
  private:
   void go_back(std::int64_t step, ResumeOptions& how) {

@@ -34,7 +34,7 @@ enum class Io {
 
 /// `auto`, `direct`, `gather` or `collective`. `parse_io` throws UsageError for anything else.
 std::string_view name_of(Io io);
-Io parse_io(std::string_view name);
+Io parse_io(std::string_view text);
 
 /// What is not set here, and an `io` that is `automatic`, comes from rank 0's environment:
 /// RELIGHT_IO, RELIGHT_ALIGNMENT, RELIGHT_THREADS and RELIGHT_HINTS, as relight-bench prints them.

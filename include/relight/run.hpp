@@ -183,8 +183,10 @@ class Run {
   /// As State::track. The first Sampler also keeps the train state's epoch and counts up to date.
   template <class T>
   Run& track(std::string name, T&& object, TrackOptions options = {}) {
+    const Sampler* sampler = nullptr;
+    if constexpr (std::same_as<T, Sampler&>) sampler = &object;
     state().track(std::move(name), std::forward<T>(object), std::move(options));
-    if constexpr (std::same_as<T, Sampler&>) follow(object);
+    if (sampler != nullptr) follow(*sampler);
     return *this;
   }
 

@@ -3,8 +3,10 @@
 #include <concepts>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "relight/random.hpp"
@@ -52,12 +54,13 @@ class Streams final : public Stateful {
  private:
   friend struct detail::StreamsAccess;
 
+  [[nodiscard]] bool has_drawn_outside() const;
   [[nodiscard]] std::uint64_t seed_of(std::int64_t step, int stream) const;
 
   StreamOptions options_;
   std::shared_ptr<detail::Group> group_;
-  /// The ranks' own generators at the last step. They should never move.
-  Value::Map resting_states_;
+  /// This rank's own generators at the last step, by name. They should never move.
+  std::map<std::string, RandomScope::Saved> resting_;
   bool drew_outside_ = false;
   /// What a front end keeps from step to step.
   std::shared_ptr<void> scratch_;

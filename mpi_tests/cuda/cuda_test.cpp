@@ -143,6 +143,7 @@ TEST_F(Gpu, ABusyStreamCausesNoRace) {
     fill_late(3);
     const PendingSave pending = save_async(world, path, state, {}, {.overlapped = overlapped});
     pending.fence();
+    EXPECT_EQ(cudaStreamQuery(stream), overlapped ? cudaErrorNotReady : cudaSuccess);
     check(cudaMemsetAsync(memory, 4, bytes, stream), "cudaMemsetAsync");
     pending.wait();
     load(world, path, state);

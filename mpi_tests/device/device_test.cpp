@@ -17,6 +17,7 @@ namespace {
 bool has_gpu() { return at::hasCUDA(); }
 
 at::Device accelerator(int number) {
+  EXPECT_TRUE(has_gpu() || std::getenv("RELIGHT_TEST_NEEDS_GPU") == nullptr) << "there is no GPU";
   [[maybe_unused]] static const bool is_installed = !has_gpu() && (test_device::install(), true);
   const auto count = has_gpu() ? static_cast<int>(at::detail::getCUDAHooks().deviceCount()) : 3;
   return {has_gpu() ? at::kCUDA : at::kPrivateUse1, static_cast<c10::DeviceIndex>(number % count)};

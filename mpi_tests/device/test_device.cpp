@@ -136,9 +136,8 @@ struct Runtime final : c10::impl::DeviceGuardImplInterface {
     const Lock lock(mutex);
     return queues.at(stream.id()).work.empty();
   }
-  [[nodiscard]] bool isStreamCapturing(const c10::Stream& /*stream*/) const override {
-    return is_capturing;
-  }
+  // NOLINTNEXTLINE(modernize-use-override): older releases have none, and ask the generator
+  [[nodiscard]] bool isStreamCapturing(const c10::Stream& /*stream*/) const { return is_capturing; }
 
   void record(void** event, const c10::Stream& stream, c10::DeviceIndex /*device*/,
               c10::EventFlag /*flag*/) const override {
@@ -169,7 +168,10 @@ struct Philox final : c10::GeneratorImpl {
 
   void set_current_seed(std::uint64_t seed) override { numbers = {seed, 0}; }
   void set_offset(std::uint64_t offset) override { numbers[1] = offset; }
-  [[nodiscard]] std::uint64_t get_offset() const override { return numbers[1]; }
+  [[nodiscard]] std::uint64_t get_offset() const override {
+    TORCH_CHECK(!is_capturing);
+    return numbers[1];
+  }
   [[nodiscard]] std::uint64_t current_seed() const override { return numbers[0]; }
   std::uint64_t seed() override { return numbers[0]; }
   void set_state(const c10::TensorImpl& state) override {
@@ -236,8 +238,9 @@ at::Tensor& fill(at::Tensor& tensor, const at::Scalar& number) {
 
 at::Tensor& zero(at::Tensor& tensor) { return fill(tensor, 0); }
 
-at::Tensor& uniform(at::Tensor& tensor, double low, double high,
-                    std::optional<at::Generator> given) {
+at::Tensor& uniform(
+    at::Tensor& tensor, double low, double high,
+    std::optional<at::Generator> given) {  // NOLINT(performance-unnecessary-value-param)
   auto& numbers =
       given.value_or(at::globalContext().defaultGenerator(tensor.device())).get<Philox>()->numbers;
   const at::Tensor drawn = at::empty(tensor.sizes());

@@ -14,7 +14,8 @@ class OverlappedSaves : public MpiTest {
 
   static torch::nn::Sequential make_model() {
     torch::manual_seed(1);
-    return torch::nn::Sequential(torch::nn::Linear(8, 20'000), torch::nn::BatchNorm1d(20'000));
+    torch::nn::Sequential layers(torch::nn::Linear(8, 20'000), torch::nn::BatchNorm1d(20'000));
+    return layers;
   }
 
   void backward() {

@@ -16,6 +16,7 @@ struct Streamed : torch::nn::Module {
 
   torch::Tensor loss(const Stream& stream, std::int64_t epoch) {
     std::vector<torch::Tensor> samples;
+    samples.reserve(stream.indices.size());
     for (const std::size_t index : stream.indices)
       samples.push_back(torch::randn({2, 9}, sample_generator(4, epoch, index)));
     return (layers->forward(torch::stack(samples)) * scale - python_random().random())
@@ -67,8 +68,8 @@ TEST_F(MpiTest, AnyScheduleOfWorldSizesEndsWithTheSameBits) {
         train_streamed(Communicator::solo(), "", count, last_step);
     std::mt19937 schedule(count + (100 * size));
     for (int step = 0; step < last_step;) {
-      step = std::min<int>(last_step, step + 1 + (schedule() % 4));
-      on_ranks(1 + (schedule() % size), [&](const Communicator& comm) {
+      step = std::min<int>(last_step, step + 1 + static_cast<int>(schedule() % 4));
+      on_ranks(1 + static_cast<int>(schedule() % size), [&](const Communicator& comm) {
         const auto tensors = train_streamed(comm, directory / std::to_string(count), count, step);
         EXPECT_EQ(same_tensors(tensors, calm), step == last_step)
             << count << " streams, step " << step;

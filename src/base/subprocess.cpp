@@ -61,7 +61,8 @@ std::optional<std::string> output_of(std::vector<std::string> command,
   int status = 0;
   while (::waitpid(*child, &status, 0) < 0 && errno == EINTR) {
   }
-  return status == 0 ? text : std::nullopt;
+  if (status != 0) text.reset();
+  return text;
 }
 
 }  // namespace relight::detail

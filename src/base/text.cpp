@@ -18,7 +18,7 @@ std::size_t utf8_length(std::string_view text) {
   std::uint32_t code = lead & (0x7fU >> length);
   for (const char next : text.substr(1, length - 1)) {
     if ((next & 0xc0) != 0x80) return 0;
-    code = (code << 6) | (next & 0x3fU);
+    code = (code << 6) | (static_cast<unsigned char>(next) & 0x3fU);
   }
   constexpr std::array<std::uint32_t, 5> shortest = {0, 0, 0x80, 0x800, 0x10000};
   const bool surrogate = code >= 0xd800 && code <= 0xdfff;

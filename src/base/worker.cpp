@@ -101,7 +101,7 @@ void Worker::wait_until(const Condition& condition) {
   throw_if_abandoned();
 }
 
-void Worker::poll(const Step& step) {
+void Worker::poll(const Step& step) const {
   poll_sleeping([&] {
     throw_if_abandoned();
     return step();

@@ -52,7 +52,7 @@ class Worker {
   void throw_if_abandoned() const;
   void wait_until(const Condition& condition);
   /// Repeats `step`, with sleeps in between.
-  void poll(const Step& step);
+  void poll(const Step& step) const;
   /// Has the owner repeat `step`, which must not throw.
   void delegate(const Step& step);
 

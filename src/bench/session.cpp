@@ -112,7 +112,7 @@ void Session::measure(const Setting& setting) {
     const auto work = [&] { report = save(world_, file_, state, options); };
     remove_file();
     if (!wants("save")) {
-      work();
+      if (wants("cold_load") || wants("warm_load")) work();
       break;
     }
     Series& series = time(setting.label(), task, work);
@@ -151,6 +151,7 @@ void Session::measure_stall(const Setting& setting, State& state, bool overlappe
   };
   // The first background save of a state maps its staging area.
   if (!overlapped || !wants("stall")) {
+    remove_file();
     start();
     pending.fence();
     pending.wait();

@@ -41,9 +41,8 @@ void BackgroundSave::begin(Group& group, bool compare_replicas, const Background
   });
   const bool overflow = group.any(copies.overflow);
   // A new plan needs HDF5, and so this thread, which may not come back for a long time.
-  const Progress needed = overflow               ? Progress::overflow_written
-                          : save_->plan_is_new() ? Progress::arranged
-                                                 : Progress::started;
+  Progress needed = save_->plan_is_new() ? Progress::arranged : Progress::started;
+  if (overflow) needed = Progress::overflow_written;
   group_ = group.for_background(worker_);
   devices_ = copies.devices;
   for (const auto* list : {&copies.now, &copies.late}) {

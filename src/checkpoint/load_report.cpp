@@ -4,6 +4,7 @@
 
 #include "base/text.hpp"
 #include "comm/consult.hpp"
+#include "state/conditions.hpp"
 #include "state/names.hpp"
 
 namespace relight::detail {
@@ -88,6 +89,12 @@ LoadReport judge_load(Group& group, const std::filesystem::path& path, const Con
   report.inexact_because = union_of(group, plan.inexact_because);
   const std::size_t in_file =
       contents.tensors.size() + contents.values.size() + contents.entries.per_rank.size();
+  if (const auto conditions = entries.find(conditions_name);
+      conditions != entries.end() && conditions->second.differing &&
+      report.saved_world_size != group.size()) {
+    report.inexact_because.emplace_back(
+        "the ranks that saved it did not all have the same conditions");
+  }
   explain_inexactness(report, group.size(), !group.any(!plan.has_same_streams),
                       entries.size() < in_file);
   if (options.require_exact && !report.exact()) {

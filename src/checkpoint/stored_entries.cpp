@@ -34,9 +34,10 @@ bool is_chosen(const LoadOptions& options, std::string_view name) {
 }
 
 StoredEntries list_entries(const Contents& contents, const LoadOptions& options) {
-  using Names = std::set<std::string_view>;
-  const Names generators(contents.entries.generators.begin(), contents.entries.generators.end());
-  const Names differing(contents.entries.differing.begin(), contents.entries.differing.end());
+  using NameViews = std::set<std::string_view>;
+  const NameViews generators(contents.entries.generators.begin(),
+                             contents.entries.generators.end());
+  const NameViews differing(contents.entries.differing.begin(), contents.entries.differing.end());
   StoredEntries entries;
   const auto add = [&](const std::string& name_in_file, StoredEntry entry) {
     const std::string name = renamed(name_in_file, options.renames);

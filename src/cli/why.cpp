@@ -76,7 +76,7 @@ Value::Map with_assignments(Value::Map conditions, const std::vector<std::string
 void judge_exactness(const Contents& contents, int ranks, const WhyOptions& options,
                      Result& result) {
   const auto found = contents.values.find(conditions_name);
-  Value::Map stored = found != contents.values.end() ? found->second.map() : Value::Map();
+  const Value::Map stored = found != contents.values.end() ? found->second.map() : Value::Map();
   std::vector<std::string> reasons =
       changed_conditions(stored, with_assignments(stored, options.conditions));
   if (ranks != contents.summary.world_size) {

@@ -53,7 +53,12 @@ class CudaDevice final : public detail::Device {
   CudaDevice(int ordinal, cudaStream_t users) : ordinal_(ordinal), users_(users) {
     const OnDevice current(ordinal_);
     check(cudaStreamCreateWithFlags(&side_, cudaStreamNonBlocking), "cudaStreamCreate");
+    cudaDeviceProp properties{};
+    check(cudaGetDeviceProperties(&properties, ordinal_), "cudaGetDeviceProperties");
+    model_ = properties.name;
   }
+
+  [[nodiscard]] std::string model() const override { return model_; }
 
   void follow_users_stream() override {
     const OnDevice current(ordinal_);
@@ -101,6 +106,7 @@ class CudaDevice final : public detail::Device {
 
   int ordinal_;
   cudaStream_t users_;
+  std::string model_;
   cudaStream_t side_ = nullptr;
   std::mutex scratch_mutex_;
   void* scratch_ = nullptr;

@@ -87,7 +87,7 @@ class StreamSum<T>::Impl {
     detail::Group& group = *group_;
     if (!group.all_equal(size_)) throw UsageError("every rank must give a sum the same size");
     add_zeros_before(first_of(group.rank() + 1));
-    std::vector<Node> nodes = trade_slices();
+    const std::vector<Node> nodes = trade_slices();
     const std::size_t count = start_of(group.rank() + 1) - start_of(group.rank());
     std::vector<Node> whole;
     for (const Node& node : nodes) {

@@ -1,5 +1,6 @@
 #include "relight/streams.hpp"
 
+#include <algorithm>
 #include "base/hash.hpp"
 #include "base/log.hpp"
 #include "base/wire.hpp"
@@ -26,6 +27,12 @@ std::uint64_t Streams::seed_of(std::int64_t step, int stream) const {
   return detail::mix(of_step, static_cast<std::uint64_t>(stream));
 }
 
+bool Streams::has_drawn_outside() const {
+  return drew_outside_ || std::ranges::any_of(resting_, [](const auto& named) {
+           return named.second.generator->state() != named.second.state;
+         });
+}
+
 RandomScope Streams::enter(const State& state, std::int64_t step, int stream) const {
   if (stream < 0 || stream >= options_.count)
     throw UsageError(detail::cat("there is no stream ", stream));
@@ -37,10 +44,12 @@ void Streams::for_each(const State& state, std::int64_t step, std::span<const st
   bool has_moved = false;
   const auto run_own = [&] {
     const RandomScope scope(state);
+    const auto before = std::exchange(resting_, {});
     for (const RandomScope::Saved& saved : scope.saved_) {
       if (!saved.per_rank) continue;
-      const auto [resting, is_new] = resting_states_.try_emplace(saved.name, saved.state);
-      has_moved = has_moved || resting->second != saved.state;
+      resting_.emplace(saved.name, saved);
+      const auto earlier = before.find(saved.name);
+      has_moved = has_moved || (earlier != before.end() && earlier->second.state != saved.state);
     }
     const int end = detail::first_stream(options_.count, group_->rank() + 1, group_->size());
     for (int stream = detail::first_stream(options_.count, group_->rank(), group_->size());
@@ -66,7 +75,7 @@ void Streams::for_each(const State& state, std::int64_t step, std::span<const st
 void Streams::declare(const Entry& entry) {
   detail::Walk& walk = detail::Walk::of(entry);
   walk.conditions[detail::condition::streams] = options_.count;
-  if (drew_outside_) walk.conditions[detail::condition::drew_outside_streams] = true;
+  if (has_drawn_outside()) walk.conditions[detail::condition::drew_outside_streams] = true;
   const auto stored =
       entry.exchange(Value::Map{{"count", options_.count}, {"seed", options_.seed}});
   if (!stored) return;
@@ -78,7 +87,7 @@ void Streams::declare(const Entry& entry) {
   }
   entry.on_loaded([this, seed = stored->at("seed").as<std::uint64_t>()] {
     options_.seed = seed;
-    resting_states_.clear();
+    resting_.clear();
   });
 }
 

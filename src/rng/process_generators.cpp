@@ -106,6 +106,8 @@ std::vector<Tracked> all_tracked(const State& state) {
   const auto declare_all_conditions = [](const Entry& entry) {
     Value::Map conditions = Walk::of(entry).conditions;
     for (const FrontEnd& front_end : front_ends()) conditions.merge(front_end.conditions(entry));
+    if (const Devices& devices = Walk::of(entry).sink().devices; !devices.empty())
+      conditions.emplace("gpu", devices.front()->model());
     declare_conditions(entry, conditions);
   };
   std::vector<Tracked> tracked = StateAccess::tracked(state);

@@ -8,7 +8,7 @@
 namespace relight::detail {
 namespace {
 
-#if defined(_LIBCPP_VERSION)
+#ifdef _LIBCPP_VERSION
 constexpr std::string_view standard_library = "libc++";
 #else
 constexpr std::string_view standard_library = "libstdc++";

@@ -33,7 +33,7 @@ std::string to_utf8(std::string_view bytes) {
   // JSON starts with an ASCII character, so a zero byte gives away UTF-16 that has no mark.
   if (bytes.starts_with("\xff\xfe") || bytes.find('\0') == 1)
     text = from_utf16(bytes, std::endian::little);
-  if (bytes.starts_with("\xfe\xff") || bytes.find('\0') == 0)
+  if (bytes.starts_with("\xfe\xff") || bytes.starts_with('\0'))
     text = from_utf16(bytes, std::endian::big);
   while (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
   return text;

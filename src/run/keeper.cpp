@@ -1,6 +1,7 @@
 #include "run/keeper.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/clock.hpp"
 #include "base/directory.hpp"
@@ -17,7 +18,7 @@
 namespace relight::detail {
 namespace {
 
-const std::filesystem::path& created(const std::filesystem::path& directory) {
+std::filesystem::path created(const std::filesystem::path& directory) {
   make_directories(directory);
   return directory;
 }
@@ -40,10 +41,11 @@ bool ranks_alike(const Keep& a, const Keep& b) {
 }
 
 const Checkpoint* same_step(const std::vector<Checkpoint>& history, const Checkpoint& checkpoint) {
-  const auto found = std::find_if(history.rbegin(), history.rend(), [&](const Checkpoint& other) {
+  const auto newest_first = std::views::reverse(history);
+  const auto found = std::ranges::find_if(newest_first, [&](const Checkpoint& other) {
     return other.step() == checkpoint.step() && other.is_recovery == checkpoint.is_recovery;
   });
-  return found != history.rend() ? &*found : nullptr;
+  return found != newest_first.end() ? &*found : nullptr;
 }
 
 }  // namespace

@@ -43,6 +43,9 @@ void Saver::noting_failure(const std::function<void()>& work) {
 }
 
 Saved Saver::save(SaveKind kind, const Metrics& metrics) {
+  // The next job starts from this one, so it compares all replicas, as a first save does.
+  const std::shared_ptr<SavePlan>& plan = SaveMemory::of(state_).plan;
+  if (plan && (kind == SaveKind::stopped || kind == SaveKind::final)) plan->blocking_saves = 0;
   const SaveExtras extras = prepare(kind, metrics);
   noting_failure(
       [&] { saved_.file = save_file(group_, saved_.file.path, state_, save_options(), extras); });

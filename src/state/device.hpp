@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <mutex>
+#include <string>
 #include <vector>
 
 #include "state/strided.hpp"
@@ -29,6 +30,8 @@ class Device {
   static constexpr std::uint64_t buffer_bytes = 2 << 20;
 
   virtual ~Device() = default;
+
+  [[nodiscard]] virtual std::string model() const = 0;
 
   /// Orders later copies after all that the user's stream has been given. Throws UsageError while
   /// that stream is being captured into a graph.

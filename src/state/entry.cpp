@@ -76,7 +76,7 @@ void Entry::declare_last(std::function<void()> declare) const {
 std::optional<Entry> Entry::beside(const TensorView& parameter) const {
   const auto found = walk_->locator_.find(detail::checked(parameter));
   if (!found) return std::nullopt;
-  const Entry child = (*this)[found->label];
+  Entry child = (*this)[found->label];
   if (placement().value_or(Placement()).kind == Placement::Kind::per_rank) return child;
   return child.with(found->placement);
 }

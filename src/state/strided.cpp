@@ -25,7 +25,8 @@ void copy_run(char* to, const char* from, std::uint64_t size) {
 
 }  // namespace
 
-Strided::Strided(std::int64_t start, DType dtype, const Shape& extent, std::span<const std::int64_t> strides)
+Strided::Strided(std::int64_t start, DType dtype, const Shape& extent,
+                 std::span<const std::int64_t> strides)
     : start_(start), run_bytes_(element_bytes(dtype)) {
   const auto element = static_cast<std::int64_t>(run_bytes_);
   for (std::size_t d = extent.size(); d-- > 0;) {
@@ -40,7 +41,8 @@ Strided::Strided(std::int64_t start, DType dtype, const Shape& extent, std::span
 }
 
 Strided Strided::in_memory(const TensorView& tensor) {
-  if (tensor.strides.empty()) return {0, tensor.dtype, tensor.shape, row_major_strides(tensor.shape)};
+  if (tensor.strides.empty())
+    return {0, tensor.dtype, tensor.shape, row_major_strides(tensor.shape)};
   return {0, tensor.dtype, tensor.shape, tensor.strides};
 }
 
@@ -54,7 +56,8 @@ Strided Strided::in_file(std::uint64_t file_offset, DType dtype, const Shape& sh
     strides[d] = stride;
     first += box.offset[d] * stride;
   }
-  const std::uint64_t start = file_offset + (static_cast<std::uint64_t>(first) * element_bytes(dtype));
+  const std::uint64_t start =
+      file_offset + (static_cast<std::uint64_t>(first) * element_bytes(dtype));
   return {static_cast<std::int64_t>(start), dtype, box.extent, strides};
 }
 

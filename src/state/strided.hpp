@@ -57,7 +57,8 @@ class Strided {
   };
 
   Strided() = default;
-  Strided(std::int64_t start, DType dtype, const Shape& extent, std::span<const std::int64_t> strides);
+  Strided(std::int64_t start, DType dtype, const Shape& extent,
+          std::span<const std::int64_t> strides);
 
   std::int64_t start_ = 0;
   std::uint64_t run_bytes_ = 0;

@@ -42,7 +42,8 @@ void Walk::add_tensor(const Entry& entry, DeclaredTensor&& tensor) {
 
 void Walk::remember(const Entry& entry, const TensorView& tensor, Placement placement) {
   const std::optional<std::string> key = entry.stored_key();
-  locator_.add(entry.tracked_->name + (key ? "." + *key : ""), checked(tensor), std::move(placement));
+  locator_.add(entry.tracked_->name + (key ? "." + *key : ""), checked(tensor),
+               std::move(placement));
 }
 
 }  // namespace detail

@@ -71,6 +71,11 @@ class TorchDevice final : public Device {
 
   [[nodiscard]] c10::Device device() const { return device_; }
 
+  [[nodiscard]] std::string model() const override {
+    return device_.is_cuda() ? cuda_device_name(device_.index())
+                             : c10::DeviceTypeName(device_.type(), /*lower_case=*/true);
+  }
+
   void follow_users_stream() override {
     refuse_graph_capture(device_);
     on_device(device_, [&] {
@@ -186,15 +191,19 @@ std::vector<c10::Device> own_devices(const Entry& entry) {
     if (const auto* ours = dynamic_cast<const TorchDevice*>(device.get()))
       devices.push_back(ours->device());
   }
-  if (!devices.empty()) return devices;
-  const std::vector<c10::Device> visible = visible_devices();
-  if (visible.empty()) return {};
-  const c10::Device current = runtime_of(visible.front()).getDevice();
-  if (!at::globalContext()
-           .getAcceleratorHooksInterface(current.type())
-           .hasPrimaryContext(current.index()))
-    return {};
-  return {current};
+  if (const auto in_use = devices.empty() ? device_in_use() : std::nullopt)
+    devices.push_back(*in_use);
+  return devices;
+}
+
+std::optional<c10::Device> device_in_use() {
+  std::vector<c10::Device> devices = visible_devices();
+  if (devices.empty()) return std::nullopt;
+  devices.insert(devices.begin(), runtime_of(devices.front()).getDevice());
+  const auto& hooks = at::globalContext().getAcceleratorHooksInterface(devices.front().type());
+  const auto found = std::ranges::find_if(
+      devices, [&](c10::Device device) { return hooks.hasPrimaryContext(device.index()); });
+  return found != devices.end() ? std::optional(*found) : std::nullopt;
 }
 
 }  // namespace relight::detail

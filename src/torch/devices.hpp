@@ -16,8 +16,10 @@ void refuse_graph_capture(c10::Device device);
 /// All that this process could use. Creates no context.
 std::vector<c10::Device> visible_devices();
 
-/// Those of the tensors declared so far, in order of appearance. With none, the current device, if
-/// it has been used. Creates no context.
+/// The current device if it has a context, or else the first that has one. Creates none.
+std::optional<c10::Device> device_in_use();
+
+/// Those of the tensors declared so far, in order of appearance, or else the one in use.
 std::vector<c10::Device> own_devices(const Entry& entry);
 
 }  // namespace relight::detail

@@ -1,10 +1,10 @@
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/Context.h>
-#include <ATen/Parallel.h>
-#include <ATen/Version.h>
+
 #include <ATen/ops/empty.h>
 #include <torch/version.h>
 
+#include <c10/core/DeviceGuard.h>
 #include <algorithm>
 #include <atomic>
 #include <mutex>
@@ -14,7 +14,7 @@
 #include "relight/torch/adapters.hpp"
 #include "rng/process_generators.hpp"
 #include "run/provenance.hpp"
-#include "torch/cuda_driver.hpp"
+#include "torch/conditions.hpp"
 #include "torch/devices.hpp"
 
 namespace relight {
@@ -23,9 +23,12 @@ namespace {
 /// Its state is the bytes that Python's `Generator.get_state()` gives.
 class TorchGenerator final : public Generator {
  public:
-  explicit TorchGenerator(at::Generator generator) : generator_(std::move(generator)) {}
+  /// CUDA's generators may create a context on the current device, so that is made `home`.
+  explicit TorchGenerator(at::Generator generator, std::optional<c10::Device> home = std::nullopt)
+      : generator_(std::move(generator)), home_(home) {}
 
   [[nodiscard]] Value state() const override {
+    const c10::OptionalDeviceGuard at_home(home_);
     const std::scoped_lock lock(generator_.mutex());
     const at::Tensor state = generator_.get_state();
     const auto* bytes = state.const_data_ptr<std::uint8_t>();
@@ -34,6 +37,7 @@ class TorchGenerator final : public Generator {
 
   void check_state(const Value& state) const override {
     try {
+      const c10::OptionalDeviceGuard at_home(home_);
       TorchGenerator(generator_.clone()).set_state(state);
     } catch (const c10::Error& error) {
       throw IncompatibleError(error.what_without_backtrace());
@@ -43,6 +47,7 @@ class TorchGenerator final : public Generator {
   void set_state(const Value& state) override {
     const at::Tensor bytes = at::empty({std::ssize(state.bytes())}, at::kByte);
     std::ranges::copy(state.bytes(), bytes.data_ptr<std::uint8_t>());
+    const c10::OptionalDeviceGuard at_home(home_);
     const std::scoped_lock lock(generator_.mutex());
     generator_.set_state(bytes);
   }
@@ -50,6 +55,7 @@ class TorchGenerator final : public Generator {
   /// `manual_seed` keeps 32 bits, with which two of 10,000 ranks would share a stream in one run
   /// of a hundred. So all the words are set.
   void reseed(std::uint64_t seed) override {
+    const c10::OptionalDeviceGuard at_home(home_);
     const std::scoped_lock lock(generator_.mutex());
     generator_.set_current_seed(seed);
     // A device's generator takes all 64 bits, and goes back to offset 0.
@@ -65,12 +71,13 @@ class TorchGenerator final : public Generator {
  private:
   /// A handle; its mutex is not const.
   mutable at::Generator generator_;
+  std::optional<c10::Device> home_;
 };
 
 std::atomic<bool> tracks_all_devices = false;
 
-std::shared_ptr<Generator> default_generator(c10::Device device) {
-  return std::make_shared<TorchGenerator>(at::globalContext().defaultGenerator(device));
+std::shared_ptr<Generator> default_generator(c10::Device device, std::optional<c10::Device> home) {
+  return std::make_shared<TorchGenerator>(at::globalContext().defaultGenerator(device), home);
 }
 
 /// They are named by their order on this rank, never by their number, so that they follow the
@@ -78,6 +85,7 @@ std::shared_ptr<Generator> default_generator(c10::Device device) {
 void declare_device_generators(const Entry& entry) {
   std::vector<c10::Device> devices = detail::own_devices(entry);
   for (const c10::Device device : devices) detail::refuse_graph_capture(device);
+  const auto home = devices.empty() ? std::nullopt : std::optional(devices.front());
   if (tracks_all_devices) {
     std::vector<c10::Device> visible = detail::visible_devices();
     if (!devices.empty()) std::ranges::rotate(visible, std::ranges::find(visible, devices.front()));
@@ -86,39 +94,15 @@ void declare_device_generators(const Entry& entry) {
     devices.insert(devices.end(), visible.begin(), visible.end());
   }
   for (std::size_t i = 0; i < devices.size(); ++i) {
-    entry[detail::cat("torch_device.", i)].track(default_generator(devices[i]));
+    entry[detail::cat("torch_device.", i)].track(default_generator(devices[i], home));
   }
 }
 
 /// All alike, so that it does not matter which one the rank gets.
 void reseed_devices(std::uint64_t seed) {
+  const std::optional<c10::Device> home = detail::device_in_use();
   for (const c10::Device device : detail::visible_devices())
-    default_generator(device)->reseed(seed);
-}
-
-Value matmul_precision() {
-  try {
-    return Value::of(at::globalContext().float32MatmulPrecision());
-  } catch (const c10::Error&) {
-    return "by backend";
-  }
-}
-
-Value::Map conditions_of_torch(const Entry& entry) {
-  const at::Context& context = at::globalContext();
-  Value::Map conditions = {{"torch", TORCH_VERSION},
-                           {"threads", at::get_num_threads()},
-                           {"cpu", at::get_cpu_capability()},
-                           {"deterministic", context.deterministicAlgorithms()},
-                           {"matmul_precision", matmul_precision()}};
-  if (const auto devices = detail::own_devices(entry); !devices.empty()) {
-    const c10::Device own = devices.front();
-    conditions["gpu"] = own.is_cuda() ? detail::cuda_device_name(own.index())
-                                      : c10::DeviceTypeName(own.type(), true);
-    conditions["cudnn_deterministic"] = context.deterministicCuDNN();
-    conditions["cudnn_benchmark"] = context.benchmarkCuDNN();
-  }
-  return conditions;
+    default_generator(device, home)->reseed(seed);
 }
 
 }  // namespace
@@ -132,7 +116,7 @@ at::Generator sample_generator(std::uint64_t seed, std::int64_t epoch, std::size
 }
 
 bool detail::register_torch() {
-  register_front_end({declare_device_generators, reseed_devices, conditions_of_torch});
+  register_front_end({declare_device_generators, reseed_devices, detail::conditions_of_torch});
   register_library("torch", TORCH_VERSION);
   register_generator("torch_cpu",
                      std::make_shared<TorchGenerator>(at::detail::getDefaultCPUGenerator()));
@@ -141,7 +125,7 @@ bool detail::register_torch() {
 
 void Adapter<at::Generator>::declare(const at::Generator& generator, const Entry& entry) {
   if (!generator.defined()) throw UsageError("the generator is undefined");
-  entry.track(std::make_shared<TorchGenerator>(generator));
+  entry.track(std::make_shared<TorchGenerator>(generator, generator.device()));
 }
 
 }  // namespace relight

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+
 from cluster import BIN, FOREVER, ROOT, SLURM, Job, call, sbatch, wait_until
 
 

@@ -4,6 +4,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+
 from cluster import FOREVER, Job, call, sbatch
 
 

@@ -5,6 +5,7 @@ import signal
 from pathlib import Path
 
 import pytest
+
 from cluster import Job, call, sbatch, wait_until
 
 LAUNCHERS = ["srun", "mpirun"]

@@ -74,7 +74,7 @@ class DataLoader {
 
   void restart() {
     batches_.reset();
-    loader_.reset();
+    loader_ = nullptr;
     loader_ = std::make_unique<Loader>(dataset_, Lookahead{*sampler_}, options_);
   }
 
