@@ -31,12 +31,17 @@ if(RELIGHT_WITH_TORCH)
 endif()
 
 if(RELIGHT_WITH_CUDA)
-  file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*.cpp cuda/*.cu)
+  # Apart from the rest, since nvcc takes C++20 only from CMake 3.25.2 on.
+  add_library(relight_cuda_kernels STATIC cuda/kernels.cu)
+  target_include_directories(relight_cuda_kernels PRIVATE .)
+  set_target_properties(relight_cuda_kernels PROPERTIES CUDA_STANDARD 17)
+
+  file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*.cpp)
   add_library(relight_cuda ${cuda_sources})
   add_library(relight::cuda ALIAS relight_cuda)
   target_include_directories(relight_cuda PRIVATE .)
-  target_link_libraries(relight_cuda PUBLIC relight::core CUDA::cudart CUDA::curand)
-  set_target_properties(relight_cuda PROPERTIES CUDA_RUNTIME_LIBRARY Shared CUDA_STANDARD 20)
+  target_link_libraries(relight_cuda PUBLIC relight::core CUDA::cudart CUDA::curand
+                                     PRIVATE relight_cuda_kernels)
 endif()
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
