@@ -28,6 +28,10 @@ if(RELIGHT_WITH_TORCH)
   target_include_directories(relight_torch PRIVATE .)
   target_compile_options(relight_torch PRIVATE -ffp-contract=off)
   target_link_libraries(relight_torch PUBLIC relight::core ${TORCH_LIBRARIES} PRIVATE ${CMAKE_DL_LIBS})
+  # PyPI's libtorch.so exports its own std::filesystem, whose remove_all crashes. The first library
+  # that has a symbol wins.
+  target_link_options(relight_torch INTERFACE
+    "$<$<CXX_COMPILER_ID:GNU>:LINKER:--push-state,--no-as-needed,-lstdc++,--pop-state>")
 endif()
 
 if(RELIGHT_WITH_CUDA)
