@@ -136,7 +136,8 @@ struct Runtime final : c10::impl::DeviceGuardImplInterface {
     const Lock lock(mutex);
     return queues.at(stream.id()).work.empty();
   }
-  // NOLINTNEXTLINE(modernize-use-override): older releases have none, and ask the generator
+  // Older releases have no such function, and are asked through the generator.
+  // NOLINTNEXTLINE(modernize-use-override, clang-diagnostic-inconsistent-missing-override)
   [[nodiscard]] bool isStreamCapturing(const c10::Stream& /*stream*/) const { return is_capturing; }
 
   void record(void** event, const c10::Stream& stream, c10::DeviceIndex /*device*/,
