@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(relight VERSION 0.1.0 LANGUAGES C CXX)
 
 option(RELIGHT_WITH_TORCH "Build relight::torch and the example; needs LibTorch" ON)
+option(RELIGHT_WITH_PYTHON "Build the Python package; needs nanobind" OFF)
 option(RELIGHT_BUILD_TESTS "Build the tests; needs GoogleTest" ${PROJECT_IS_TOP_LEVEL})
 option(RELIGHT_WARNINGS_AS_ERRORS "Fail the build on compiler warnings" OFF)
 
@@ -37,6 +38,8 @@ if(RELIGHT_BUILD_TESTS)
   include(GoogleTest)
   # Tests take far longer to compile than to run.
   add_compile_options(-O1 -Wno-sign-compare -Wno-conversion)
+  set(python_test_environment RELIGHT_BIN=${PROJECT_BINARY_DIR}/bin MPIEXEC=${MPIEXEC_EXECUTABLE}
+                              PYTHON=${Python_EXECUTABLE} PYTHONPATH=${PROJECT_BINARY_DIR}/python)
   add_subdirectory(tests)
   add_subdirectory(mpi_tests)
 endif()

@@ -17,7 +17,7 @@ toolchain:
 # A unity build halves the time of a first build, and of clang-tidy.
 build/build.ninja: environment.yml | toolchain
 	$(ENV) cmake -S . -B build -G Ninja -DCMAKE_CXX_COMPILER_LAUNCHER=ccache \
-	  -DRELIGHT_WARNINGS_AS_ERRORS=ON -DCMAKE_UNITY_BUILD=ON
+	  -DRELIGHT_WARNINGS_AS_ERRORS=ON -DCMAKE_UNITY_BUILD=ON -DRELIGHT_WITH_PYTHON=ON
 	@touch $@
 
 test: build

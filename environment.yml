@@ -22,10 +22,16 @@ dependencies:
   - numpy=2.5
   - h5py=3.16=mpi_openmpi*
   - safetensors=0.7
+  - mpi4py=4.1
+  - nanobind=2.12
+  - scikit-build-core=1.1
+  - python-build=1.6
+  - pip=26.2
   - fio=3.41
   - pytest=9.1
   - clang-22=22.1  # for the builtin headers that clang-tidy needs
   - clang-tools=22.1
+  - compiler-rt=22.1  # libFuzzer
   - ruff=0.16
   - mypy=1.20
   - shellcheck=0.11

@@ -54,3 +54,13 @@ if(RELIGHT_WITH_CUDA)
   add_mpi_test(cuda.gpu relight_cuda_tests 2 "Gpu.*")
   set_tests_properties(cuda.gpu PROPERTIES SKIP_REGULAR_EXPRESSION "needs a GPU")
 endif()
+
+if(RELIGHT_WITH_PYTHON AND RELIGHT_WITH_TORCH)
+  set(pytest -m pytest -x -q --tb=short --color=no -o faulthandler_timeout=100
+             -o faulthandler_exit_on_timeout=true -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/python)
+  add_test(NAME python.mpirun COMMAND ${PROJECT_SOURCE_DIR}/scripts/mpirun-local 4
+                                      ${Python_EXECUTABLE} -m mpi4py ${pytest})
+  add_test(NAME python.torchrun COMMAND ${PROJECT_SOURCE_DIR}/scripts/torchrun-local 4 ${pytest})
+  set_tests_properties(python.mpirun python.torchrun PROPERTIES TIMEOUT 600 ENVIRONMENT
+    "${python_test_environment};RELIGHT_LOG=warning")
+endif()

@@ -202,6 +202,42 @@ TEST_F(MpiTest, RankZerosEnvironmentFillsInWhatTheProgramLeftOpen) {
   }
 }
 
+TEST_F(MpiTest, RanksOfOneHostTakeTheirColumnsFromEachOthersMemory) {
+  if (size == 1) GTEST_SKIP() << "there are no others";
+  constexpr std::int64_t rows = 17'001;
+  const Bytes saved = random_bytes(rows * 1003, static_cast<std::uint64_t>(rank));
+  Bytes own = saved;
+  State state;
+  state.track("columns", view(own, {rows, 1003}),
+              {.placement = Placement::sharded({rows, 1003L * size}, {0, 1003L * rank})});
+  save(world, path, state);
+  const auto load_with = [&](const std::string& directory_watched, const Intercept::Hook& hook) {
+    std::ranges::fill(own, 0);
+    const Intercept watch(directory_watched, hook);
+    load(world, path, state);
+  };
+  for (const int answer : {0, EACCES}) {
+    int peers = 0;
+    load_with("/proc", [&](const SystemCall& call) {
+      const bool is_peers = call.name == "open" && call.path.parent_path().filename() == "fd" &&
+                            !call.path.native().starts_with("/proc/self");
+      peers += is_peers ? 1 : 0;
+      return is_peers && is_last ? answer : 0;
+    });
+    EXPECT_EQ(peers, size - 1);
+    EXPECT_TRUE(own == saved);
+  }
+  int reads = 0;
+  EXPECT_THAT(agreed_error<IoError>([&] {
+                load_with(directory, [&](const SystemCall& call) {
+                  return is_last && call.size > (1 << 20) && ++reads == 3 ? EIO : 0;
+                });
+              }),
+              HasSubstr("Input/output error"));
+  on_root([&] { damage_tensor(path, "columns"); });
+  agreed_error<DamagedError>([&] { load(world, path, state); });
+}
+
 TEST_P(IoPattern, AFileThatIsNotInTheCacheLoadsOrFailsLikeAnyOther) {
   // Odd sizes, so that nothing ends on a page.
   Bytes replica = random_bytes((30 << 20) + 3, 1);

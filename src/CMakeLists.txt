@@ -48,11 +48,16 @@ if(RELIGHT_WITH_CUDA)
                                      PRIVATE relight_cuda_kernels)
 endif()
 
+file(GLOB exchange_sources CONFIGURE_DEPENDS exchange/*.cpp)
+add_library(relight_exchange OBJECT ${exchange_sources})
+target_include_directories(relight_exchange PUBLIC .)
+target_link_libraries(relight_exchange PUBLIC relight::core relight_hdf5)
+
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(relight ${cli_sources})
-target_include_directories(relight PRIVATE .)
+
 target_compile_definitions(relight PRIVATE RELIGHT_VERSION="${PROJECT_VERSION}")
-target_link_libraries(relight PRIVATE relight::core CLI11::CLI11)
+target_link_libraries(relight PRIVATE relight_exchange CLI11::CLI11)
 
 file(GLOB bench_sources CONFIGURE_DEPENDS bench/*.cpp)
 add_executable(relight-bench ${bench_sources} cli/output.cpp)
@@ -61,4 +66,8 @@ target_link_libraries(relight-bench PRIVATE relight::core relight_hdf5 CLI11::CL
 if(RELIGHT_WITH_CUDA)
   target_link_libraries(relight-bench PRIVATE relight::cuda)
   target_compile_definitions(relight-bench PRIVATE RELIGHT_WITH_CUDA)
+endif()
+
+if(RELIGHT_WITH_PYTHON)
+  add_subdirectory(python)
 endif()

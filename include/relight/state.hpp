@@ -84,6 +84,7 @@ class State {
 
   std::vector<detail::Tracked> tracked_;
   mutable std::shared_ptr<detail::SaveMemory> memory_;
+  bool is_bare_ = false;
 };
 
 }  // namespace relight

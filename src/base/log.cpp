@@ -5,6 +5,7 @@
 #include <mutex>
 #include <utility>
 
+#include "base/environment.hpp"
 #include "base/text.hpp"
 
 namespace relight {
@@ -23,8 +24,7 @@ Destination& destination() {
 thread_local std::string prefix;
 
 void write_to_stderr(LogLevel level, std::string_view line) {
-  const char* setting = std::getenv("RELIGHT_LOG");
-  const std::string_view least = setting != nullptr ? setting : "info";
+  const std::string least = detail::environment_variable("RELIGHT_LOG");
   const bool warning = level == LogLevel::warning;
   if (least == "off" || (least == "warning" && !warning)) return;
   std::fputs(detail::cat("relight: ", warning ? "warning: " : "", line, '\n').c_str(), stderr);

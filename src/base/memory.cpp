@@ -57,10 +57,25 @@ void Pages::release() {
 }
 
 void stream_copy(char* to, const char* from, std::size_t size) {
+  if (size >= 8192) {
+    StreamCopier().copy(to, from, size);
+  } else {
+    std::memcpy(to, from, size);
+  }
+}
+
+StreamCopier::~StreamCopier() {
+#ifdef __SSE2__
+  if (has_streamed_) _mm_sfence();
+#endif
+}
+
+void StreamCopier::copy(char* to, const char* from, std::size_t size) {
   std::size_t done = 0;
 #ifdef __SSE2__
   constexpr std::size_t line = 64;
-  if (size >= 8192) {
+  if (size >= 8 * line) {
+    has_streamed_ = true;
     done = -reinterpret_cast<std::uintptr_t>(to) % line;
     std::memcpy(to, from, done);
     for (; done + line <= size; done += line) {
@@ -70,7 +85,6 @@ void stream_copy(char* to, const char* from, std::size_t size) {
       auto* target = reinterpret_cast<__m128i*>(to + done);
       for (int i = 0; i < 4; ++i) _mm_stream_si128(target + i, _mm_loadu_si128(source + i));
     }
-    _mm_sfence();
   }
 #endif
   std::memcpy(to + done, from + done, size - done);

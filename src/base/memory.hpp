@@ -27,6 +27,20 @@ class Pages {
 /// A copy that bypasses the caches: faster for bytes that will not be read soon.
 void stream_copy(char* to, const char* from, std::size_t size);
 
+/// For many short ones. Other threads see them once this is gone.
+class StreamCopier {
+ public:
+  StreamCopier() = default;
+  ~StreamCopier();
+  StreamCopier(const StreamCopier&) = delete;
+  StreamCopier& operator=(const StreamCopier&) = delete;
+
+  void copy(char* to, const char* from, std::size_t size);
+
+ private:
+  bool has_streamed_ = false;
+};
+
 /// What this machine, and this process's control groups, could still give.
 std::uint64_t available_memory_bytes();
 

@@ -221,14 +221,18 @@ std::optional<StoredTensor> LoadSink::stored(const std::string& name) {
   return found == entries_.end() ? std::nullopt : own_tensor(name, found->second);
 }
 
+bool LoadSink::holds(const std::string& name) {
+  const auto found = entries_.find(name);
+  if (found == entries_.end()) return false;
+  const StoredEntry& entry = found->second;
+  return !entry.per_rank() || own_value(name, entry) != nullptr || own_tensor(name, entry);
+}
+
 std::vector<std::string> LoadSink::stored_names(const std::string& prefix) {
   std::vector<std::string> names;
-  for (auto at = entries_.lower_bound(prefix); at != entries_.end(); ++at) {
-    const auto& [name, entry] = *at;
-    if (!name.starts_with(prefix)) break;
-    if (!entry.per_rank() || own_value(name, entry) != nullptr || own_tensor(name, entry)) {
-      names.push_back(name);
-    }
+  for (auto at = entries_.lower_bound(prefix);
+       at != entries_.end() && at->first.starts_with(prefix); ++at) {
+    if (holds(at->first)) names.push_back(at->first);
   }
   return names;
 }

@@ -46,6 +46,7 @@ class LoadSink final : public Sink {
                  const std::shared_ptr<Generator>& generator) override;
 
   [[nodiscard]] bool loading() const override { return true; }
+  bool holds(const std::string& name) override;
   std::optional<StoredTensor> stored(const std::string& name) override;
   std::vector<std::string> stored_names(const std::string& prefix) override;
   void on_loaded(std::function<void()>&& apply) override;

@@ -140,6 +140,8 @@ std::size_t index_of(const std::vector<IndexRow>& tensors, const std::string& na
 }
 
 void adopt_findings(const Verdicts& verdicts, SavePlan& plan) {
+  if (verdicts.findings.size() > most_entries)
+    throw UsageError(cat("a checkpoint holds at most ", most_entries, " entries"));
   std::vector<Claim> claims;
   for (const auto& [name, finding] : verdicts.findings) {
     if (key_part(name) && verdicts.findings.contains(tracked_part(name))) {

@@ -40,6 +40,28 @@ struct GcOptions {
 };
 Result collect_garbage(const std::string& run, const GcOptions& options);
 
+struct ExportOptions {
+  /// Tracked names. With just one, the keys do not start with it.
+  std::vector<std::string> only;
+  std::optional<DType> dtype;
+  bool overwrite = false;
+};
+Result export_weights(const std::string& checkpoint, const std::string& out,
+                      const ExportOptions& options);
+
+struct ImportOptions {
+  std::string tracked = "model";
+  bool overwrite = false;
+  bool as_json = false;
+};
+Result import_weights(const std::string& from, const std::string& out,
+                      const ImportOptions& options);
+
+/// What those two share.
+void require_free(const std::filesystem::path& out, bool overwrite);
+Result written(const std::filesystem::path& out, std::size_t tensors,
+               const std::vector<std::string>& notes);
+
 /// Throws unless `run` is a directory that a Run has used or put checkpoints into.
 detail::Catalog open_run(const std::string& run);
 

@@ -25,6 +25,7 @@ class CommandLine {
     app_.require_subcommand(1)->footer(footer);
     add_readers();
     add_writers();
+    add_converters();
   }
 
   int run(int argc, char** argv) {
@@ -105,6 +106,33 @@ class CommandLine {
     }
   }
 
+  void add_converters() {
+    CLI::App& out = add("export", "Write a checkpoint's tensors as safetensors", "CHECKPOINT",
+                        [this] { return export_weights(operand_, other_, export_); });
+    out.add_option("OUT", other_)->required()->type_name("");
+    out.add_option("--only", export_.only, "Only this tracked name; may be repeated")
+        ->allow_extra_args(false);
+    const std::map<std::string, DType> dtypes = {
+        {"bf16", DType::bfloat16}, {"bfloat16", DType::bfloat16}, {"fp16", DType::float16},
+        {"f16", DType::float16},   {"float16", DType::float16},   {"fp32", DType::float32},
+        {"f32", DType::float32},   {"float32", DType::float32}};
+    out.add_option_function<std::string>(
+           "--dtype", [this, dtypes](const std::string& name) { export_.dtype = dtypes.at(name); },
+           "Round floats of 16 bits or more to this type")
+        ->transform(CLI::IsMember(dtypes, CLI::ignore_case));
+    out.add_flag("--force", export_.overwrite, "Replace OUT");
+
+    CLI::App& in =
+        add("import", "Make a checkpoint of safetensors, or of any HDF5 file", "SOURCE", [this] {
+          import_.as_json = json_;
+          return import_weights(operand_, other_, import_);
+        });
+    in.add_option("OUT", other_)->required()->type_name("");
+    in.add_option("--as", import_.tracked, "The tracked name that the tensors get")
+        ->capture_default_str();
+    in.add_flag("--force", import_.overwrite, "Replace OUT");
+  }
+
   [[nodiscard]] int print(const Result& result) const {
     if (json_) {
       std::cout << detail::to_plain_json(result.json, 2) << '\n';
@@ -132,6 +160,8 @@ class CommandLine {
   std::vector<std::string> only_;
   WhyOptions why_;
   GcOptions gc_;
+  ExportOptions export_;
+  ImportOptions import_;
 };
 
 }  // namespace

@@ -41,6 +41,14 @@ class SoloGroup final : public Group {
 
 }  // namespace
 
+Communicator Group::communicator(int rank, int size, std::function<std::unique_ptr<Group>()> open) {
+  Communicator comm;
+  comm.rank_ = rank;
+  comm.size_ = size;
+  comm.open_ = std::move(open);
+  return comm;
+}
+
 std::unique_ptr<Group> Group::for_background(Worker& /*worker*/) {
   throw UsageError("this kind of communicator cannot save in the background");
 }
@@ -110,9 +118,7 @@ std::vector<std::string> Group::gather(std::string_view bytes) {
 }  // namespace detail
 
 Communicator Communicator::solo() {
-  Communicator comm;
-  comm.open_ = [] { return std::make_unique<detail::SoloGroup>(); };
-  return comm;
+  return detail::Group::communicator(0, 1, [] { return std::make_unique<detail::SoloGroup>(); });
 }
 
 }  // namespace relight

@@ -24,6 +24,10 @@ class Group {
   /// Collective.
   static std::unique_ptr<Group> open(const Communicator& comm) { return comm.open_(); }
 
+  /// For ranks that are not MPI's.
+  static Communicator communicator(int rank, int size,
+                                   std::function<std::unique_ptr<Group>()> open);
+
   Group(int rank, int size) : rank_(rank), size_(size) {}
   /// Never communicates, and so leaks what `close` would have freed.
   virtual ~Group() = default;

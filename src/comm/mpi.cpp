@@ -15,16 +15,20 @@ namespace {
 void refuse_worlds_of_one() {
   int world_size = 0;
   MPI_Comm_size(MPI_COMM_WORLD, &world_size);
-  const std::int64_t tasks =
-      parse_integer(environment_variable("SLURM_STEP_NUM_TASKS")).value_or(1);
-  if (world_size > 1 || tasks <= 1 || !environment_variable("PMIX_RANK").empty() ||
-      environment_variable("RELIGHT_TASK_FARM") == "1") {
-    return;
-  }
-  throw UsageError(cat("srun started ", tasks,
-                       " tasks, but each is an MPI world of one. Launch with ",
-                       "`srun --mpi=pmix` or mpirun. If the tasks are meant to be separate jobs, ",
-                       "set RELIGHT_TASK_FARM=1."));
+  if (world_size > 1 || environment_variable("RELIGHT_TASK_FARM") == "1") return;
+  const auto refuse = [](const char* count, std::string_view launcher, std::string_view advice) {
+    const std::int64_t tasks = parse_integer(environment_variable(count)).value_or(1);
+    if (tasks <= 1) return;
+    throw UsageError(cat(launcher, " started ", tasks, " tasks, but each is an MPI world of one. ",
+                         advice,
+                         " If the tasks are meant to be separate jobs, set RELIGHT_TASK_FARM=1."));
+  };
+  if (environment_variable("PMIX_RANK").empty())
+    refuse("SLURM_STEP_NUM_TASKS", "srun", "Launch with `srun --mpi=pmix` or mpirun.");
+  for (const char* count : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"})
+    refuse(count, "mpirun", cat("Use the one of ", mpi_library_version(), '.'));
+  if (!environment_variable("TORCHELASTIC_RUN_ID").empty())
+    refuse("WORLD_SIZE", "torchrun", "Only Python programs can do without MPI's launcher.");
 }
 
 bool mpi_was_initialized() {
@@ -47,6 +51,14 @@ void check_mpi(int code, std::string_view call) {
   int length = 0;
   MPI_Error_string(code, text.data(), &length);
   throw IoError(cat(call, " failed: ", text.data()));
+}
+
+Communicator communicator_of_fortran(int handle) {
+  if (!mpi_was_initialized()) {
+    throw UsageError(
+        cat("the communicator is not from Relight's MPI, which is ", mpi_library_version()));
+  }
+  return MPI_Comm_f2c(handle);
 }
 
 std::string mpi_library_version() {

@@ -7,6 +7,9 @@ namespace relight::detail {
 /// On a private copy of `comm`. Collective.
 std::unique_ptr<Group> open_mpi_group(MPI_Comm comm);
 
+/// From a handle that another language has passed. Throws UsageError if that uses another MPI.
+Communicator communicator_of_fortran(int handle);
+
 /// Throws IoError.
 void check_mpi(int code, std::string_view call);
 

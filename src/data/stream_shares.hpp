@@ -15,7 +15,16 @@ inline int first_stream(int streams, int rank, int ranks) {
   return static_cast<int>(share_start(static_cast<std::size_t>(streams), rank, ranks));
 }
 
+/// A stream's part of a global batch.
+struct StreamSlice {
+  int stream;
+  std::size_t first;
+  std::size_t end;
+};
+
 struct StreamsAccess {
+  /// This rank's, of a batch of so many samples. None is empty.
+  static std::vector<StreamSlice> own_slices(const Streams& streams, std::size_t samples);
   static const std::shared_ptr<Group>& group(const Streams& streams) { return streams.group_; }
   static std::shared_ptr<void>& scratch(Streams& streams) { return streams.scratch_; }
 };

@@ -39,6 +39,20 @@ RandomScope Streams::enter(const State& state, std::int64_t step, int stream) co
   return RandomScope(state, seed_of(step, stream));
 }
 
+std::vector<detail::StreamSlice> detail::StreamsAccess::own_slices(const Streams& streams,
+                                                                   std::size_t samples) {
+  const int count = streams.options_.count;
+  const Group& ranks = *streams.group_;
+  std::vector<StreamSlice> slices;
+  const int end = first_stream(count, ranks.rank() + 1, ranks.size());
+  for (int stream = first_stream(count, ranks.rank(), ranks.size()); stream < end; ++stream) {
+    const StreamSlice slice{stream, share_start(samples, stream, count),
+                            share_start(samples, stream + 1, count)};
+    if (slice.first < slice.end) slices.push_back(slice);
+  }
+  return slices;
+}
+
 void Streams::for_each(const State& state, std::int64_t step, std::span<const std::size_t> batch,
                        const std::function<void(const Stream&)>& work) {
   bool has_moved = false;
@@ -51,13 +65,9 @@ void Streams::for_each(const State& state, std::int64_t step, std::span<const st
       const auto earlier = before.find(saved.name);
       has_moved = has_moved || (earlier != before.end() && earlier->second.state != saved.state);
     }
-    const int end = detail::first_stream(options_.count, group_->rank() + 1, group_->size());
-    for (int stream = detail::first_stream(options_.count, group_->rank(), group_->size());
-         stream < end; ++stream) {
-      const std::size_t first = detail::share_start(batch.size(), stream, options_.count);
-      const auto slice = batch.subspan(
-          first, detail::share_start(batch.size(), stream + 1, options_.count) - first);
-      if (slice.empty()) continue;
+    for (const auto& [stream, first, end] :
+         detail::StreamsAccess::own_slices(*this, batch.size())) {
+      const auto slice = batch.subspan(first, end - first);
       scope.reseed(seed_of(step, stream));
       work({stream, {slice.begin(), slice.end()}});
     }

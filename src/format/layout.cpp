@@ -6,6 +6,7 @@
 #include "base/crc.hpp"
 #include "base/hash.hpp"
 #include "format/sparse_image.hpp"
+#include "state/limits.hpp"
 #include "state/names.hpp"
 
 namespace relight::detail {
@@ -15,12 +16,32 @@ using h5::check;
 using h5::Handle;
 
 std::uint64_t room_for(std::uint64_t bytes) {
-  return bytes + std::clamp<std::uint64_t>(bytes / 4, 1024, 16 << 20);
+  const std::uint64_t room = bytes + std::clamp<std::uint64_t>(bytes / 4, 1024, 16 << 20);
+  // Else a document could outgrow its limit while the layout still serves.
+  return bytes <= longest_document_bytes ? std::min(room, longest_document_bytes) : room;
 }
 
 /// Smaller tensors lie back to back, so that many of them make one write.
 std::uint64_t least_aligned_bytes(const LayoutRequest& request) {
   return std::max<std::uint64_t>(request.alignment_bytes, 256 << 10);
+}
+
+/// Roughly.
+std::uint64_t hdf5_metadata_bytes(const LayoutRequest& request) {
+  std::uint64_t bytes = 16 << 10;
+  for (const IndexRow& row : request.tensors) bytes += 400 + (2 * row.name.size());
+  return bytes;
+}
+
+void check_metadata_size(const Layout& layout, std::uint64_t hdf5_bytes,
+                         const LayoutRequest& request) {
+  std::uint64_t bytes = hdf5_bytes + (layout.index_widths.row_bytes() * request.tensors.size()) +
+                        (RankRow::row_bytes * static_cast<std::uint64_t>(request.world_size)) +
+                        sizeof(std::int64_t);
+  for (const auto& [path, room] : layout.room) bytes += path.starts_with("/meta/") ? room : 0;
+  if (bytes <= most_metadata_bytes) return;
+  throw UsageError(cat("the names and values would take ", format_bytes(bytes),
+                       " of metadata, and the limit is ", format_bytes(most_metadata_bytes)));
 }
 
 /// A compound type without padding.
@@ -66,10 +87,9 @@ class Builder {
     image.attach(access);
     check(H5Pset_libver_bounds(access, H5F_LIBVER_V110, H5F_LIBVER_V110), "set the version");
     check(H5Pset_alignment(access, least_aligned_bytes(request), request.alignment_bytes), "align");
-    // Roughly all of HDF5's metadata, so that it lies in one piece at the front.
-    std::uint64_t metadata_bytes = 16 << 10;
-    for (const IndexRow& row : request.tensors) metadata_bytes += 400 + (2 * row.name.size());
-    check(H5Pset_meta_block_size(access, metadata_bytes), "reserve room for metadata");
+    // So that it lies in one piece at the front.
+    check(H5Pset_meta_block_size(access, hdf5_metadata_bytes(request)),
+          "reserve room for metadata");
 
     check(H5Pset_char_encoding(link_list_, H5T_CSET_UTF8), "choose UTF-8");
     check(H5Pset_alloc_time(dataset_list_, H5D_ALLOC_TIME_EARLY), "allocate early");
@@ -210,6 +230,9 @@ bool Layout::serves(const LayoutRequest& request) const {
 }
 
 Layout lay_out(const LayoutRequest& request) {
+  for (const auto& [path, bytes] : request.needs) {
+    if (path.starts_with("/meta/")) check_document_size(path, bytes);
+  }
   const h5::QuietErrors quiet;
   // The extent list names the blocks of metadata, whose number is known only afterwards.
   constexpr std::uint64_t bytes_per_item = 96;
@@ -219,12 +242,16 @@ Layout lay_out(const LayoutRequest& request) {
     for (const auto& [path, bytes] : request.needs) layout.room[path] = room_for(bytes);
     layout.room[dataset::extent_list] = (blocks + request.needs.size() + 8) * bytes_per_item;
 
+    check_metadata_size(layout, hdf5_metadata_bytes(request), request);
     SparseImage image;
     Builder builder(image, request);
     add_bookkeeping(builder, request, layout);
     add_tensors(builder, request, layout);
     layout.hdf5_metadata = builder.finish(image);
     layout.file_bytes = image.size();
+    std::uint64_t hdf5_bytes = 0;
+    for (const Layout::Block& block : layout.hdf5_metadata) hdf5_bytes += block.extent.size;
+    check_metadata_size(layout, hdf5_bytes, request);
     if (layout.hdf5_metadata.size() <= blocks) return layout;
     blocks = 2 * layout.hdf5_metadata.size();
   }

@@ -3,13 +3,15 @@
 #include <fcntl.h>
 
 #include <algorithm>
-#include <set>
+
+#include <unordered_set>
 
 #include "base/crc.hpp"
 #include "base/failure.hpp"
 #include "base/text.hpp"
 #include "state/box.hpp"
 #include "state/json.hpp"
+#include "state/limits.hpp"
 #include "state/names.hpp"
 
 namespace relight::detail {
@@ -24,6 +26,15 @@ Extent to_extent(const Value& value) {
           fields[2].as<std::uint32_t>()};
 }
 
+void check_total_size(const Value& extent_list, std::uint64_t bytes) {
+  const auto add = [&](const Value& extent) {
+    bytes += std::min(to_extent(extent).size, most_metadata_bytes + 1);
+    if (bytes > most_metadata_bytes) throw NewerContent("it has more metadata than the limit");
+  };
+  for (const Value& extent : extent_list.at("hdf5").list()) add(extent);
+  for (const auto& [path, extent] : extent_list.at("sections").map()) add(extent);
+}
+
 const std::string& section(const Sections& sections, const char* path) {
   const auto found = sections.find(path);
   if (found == sections.end()) throw DamagedError(cat(path, " is missing"));
@@ -35,8 +46,12 @@ Value optional_document(const Sections& sections, const char* path) {
 }
 
 void check_names(const Contents& contents) {
-  std::set<std::string_view> names;
+  if (contents.tensors.size() + contents.values.size() + contents.entries.per_rank.size() >
+      most_entries)
+    throw NewerContent("it has more entries than the limit");
+  std::unordered_set<std::string_view> names;
   const auto add = [&](std::string_view name) {
+    if (name.size() > longest_name_bytes) throw NewerContent("a name is longer than the limit");
     if (name.empty() || printable(name) != name || !names.insert(name).second) {
       throw DamagedError(cat("the name ", quote(name), " is malformed or there twice"));
     }
@@ -133,10 +148,16 @@ std::string SealedFile::read_checked(const Extent& extent, std::string_view what
   return bytes;
 }
 
+std::string SealedFile::read_document(const Extent& extent, std::string_view what) const {
+  if (extent.size > longest_document_bytes && extent.ends_by(seal_.file_bytes))
+    throw NewerContent(cat(what, " is longer than the limit"));
+  return read_checked(extent, what);
+}
+
 Summary SealedFile::read_summary() const {
   Summary summary;
   parse_or_damaged(file_.path(), [&] {
-    summary = Summary::from_value(parse_padded(read_checked(seal_.summary, dataset::summary)));
+    summary = Summary::from_value(parse_padded(read_document(seal_.summary, dataset::summary)));
   });
   return summary;
 }
@@ -144,13 +165,16 @@ Summary SealedFile::read_summary() const {
 Sections SealedFile::read_sections() const {
   Sections sections;
   parse_or_damaged(file_.path(), [&] {
-    sections[dataset::extent_list] = read_checked(seal_.extent_list, dataset::extent_list);
+    sections[dataset::extent_list] = read_document(seal_.extent_list, dataset::extent_list);
     const Value list = parse_padded(sections[dataset::extent_list]);
+    check_total_size(list, seal_.extent_list.size);
     for (const Value& extent : list.at("hdf5").list()) {
       static_cast<void>(read_checked(to_extent(extent), "HDF5's metadata"));
     }
-    for (const auto& [path, extent] : list.at("sections").map()) {
-      sections.emplace(path, read_checked(to_extent(extent), printable(path)));
+    for (const auto& [path, fields] : list.at("sections").map()) {
+      const Extent extent = to_extent(fields);
+      sections.emplace(path, path.starts_with("/meta/") ? read_document(extent, printable(path))
+                                                        : read_checked(extent, printable(path)));
     }
   });
   return sections;

@@ -47,6 +47,8 @@ class SealedFile {
   [[nodiscard]] std::string read_checked(const Extent& extent, std::string_view what) const;
 
  private:
+  [[nodiscard]] std::string read_document(const Extent& extent, std::string_view what) const;
+
   File file_;
   std::string seal_as_read_;
   Seal seal_;

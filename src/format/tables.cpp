@@ -8,6 +8,7 @@
 #include "state/box.hpp"
 #include "state/dtype.hpp"
 #include "state/json.hpp"
+#include "state/limits.hpp"
 
 namespace relight::detail {
 namespace {
@@ -19,6 +20,12 @@ DType parse_dtype(std::string_view name) {
 }
 
 }  // namespace
+
+void check_document_size(std::string_view what, std::uint64_t bytes) {
+  if (bytes <= longest_document_bytes) return;
+  throw UsageError(cat(what, " would take ", format_bytes(bytes), " as JSON, and the limit is ",
+                       format_bytes(longest_document_bytes), "; keep large data in tensors"));
+}
 
 IndexWidths IndexWidths::for_rows(std::span<const IndexRow> rows) {
   IndexWidths widths;
@@ -49,7 +56,12 @@ std::string encode_index(std::span<const IndexRow> rows, const IndexWidths& widt
 }
 
 std::vector<IndexRow> decode_index(std::string_view bytes, const IndexWidths& widths) {
+  if (widths.name_bytes > longest_name_bytes || widths.dimensions > most_dimensions ||
+      bytes.size() / widths.row_bytes() > most_entries) {
+    throw NewerContent("the index has more tensors, dimensions or bytes in a name than the limits");
+  }
   std::vector<IndexRow> rows;
+  rows.reserve(bytes.size() / widths.row_bytes());
   for (Unpacker in(bytes); !in.done();) {
     IndexRow& row = rows.emplace_back();
     row.name = in.get_padded(widths.name_bytes);
@@ -87,6 +99,8 @@ std::vector<RankRow> decode_rank_rows(std::string_view bytes) {
     for (Extent* part : {&row.document, &row.tensors}) {
       *part = {in.get<std::uint64_t>(), in.get<std::uint64_t>(), in.get<std::uint32_t>()};
     }
+    if (row.document.size > longest_document_bytes)
+      throw NewerContent("a rank's document is longer than the limit");
   }
   return rows;
 }
@@ -100,7 +114,9 @@ std::string RankDocument::encode() const {
                                     {"origin", Value::of(tensor.origin)},
                                     {"offset", tensor.offset}});
   }
-  return to_json(Value::Map{{"values", values}, {"tensors", std::move(records)}});
+  std::string json = to_json(Value::Map{{"values", values}, {"tensors", std::move(records)}});
+  check_document_size("this rank's own values", json.size());
+  return json;
 }
 
 RankDocument RankDocument::decode(std::string_view json, const RankRow& row) {

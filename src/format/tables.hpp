@@ -28,6 +28,9 @@ inline constexpr const char* rank_tensors = "/ranks/tensors";
 inline std::string of_tensor(const std::string& name) { return "/state/" + name; }
 }  // namespace dataset
 
+/// Throws UsageError past the limit.
+void check_document_size(std::string_view what, std::uint64_t bytes);
+
 /// A row of /index. Aliases share an offset. An empty tensor's is 0.
 struct IndexRow {
   std::string name{};

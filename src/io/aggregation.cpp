@@ -49,7 +49,7 @@ class Aggregation {
         by_owner[(first + i) % aggregators_] = &windows[i];
       if (transfer_.writing()) collect(by_owner);
       move_windows_(windows, by_owner[self_], window_bytes_, outcome_);
-      if (by_owner[self_] != nullptr) note_window(*by_owner[self_]);
+      if (by_owner[self_] != nullptr) transfer_.note_window(*by_owner[self_], window_bytes_);
       if (!transfer_.writing()) distribute(by_owner);
       // Not every round, so that ranks can pack the next while an aggregator still writes.
       if (round % 64 == 0) outcome_.agree(group_);
@@ -109,14 +109,6 @@ class Aggregation {
 
   std::vector<std::string_view> exchange_lists(const std::vector<std::string>& lists) {
     return group_.exchange(std::vector<std::string_view>(lists.begin(), lists.end()), lists_in_);
-  }
-
-  void note_window(const Window& window) {
-    for (const Window::Part& part : window.parts) {
-      const char* start = window_bytes_ + (part.file_range.begin - window.file_range().begin);
-      transfer_.note_aggregated(part.region, part.file_range.begin,
-                                {start, part.file_range.size()});
-    }
   }
 
   void collect(Round round) {

@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "io/aggregation.hpp"
+#include "io/host_windows.hpp"
 #include "io/reader.hpp"
 #include "io/relay.hpp"
 #include "state/tensor_bytes.hpp"
@@ -70,6 +71,7 @@ void read_in_place(std::optional<int> threads, const File& file, Transfer& trans
   std::vector<Slice> slices = plan_own_slices(transfer.regions(), transfer.pieces());
   std::erase_if(slices,
                 [&](const Slice& slice) { return transfer.pieces()[slice.piece].sharers > 1; });
+  if (slices.empty()) return;
   Reader reader(file, threads);
   for (const Slice& slice : slices) {
     const Piece& piece = transfer.pieces()[slice.piece];
@@ -81,6 +83,9 @@ void read_in_place(std::optional<int> threads, const File& file, Transfer& trans
 
 void move_through_aggregators(Group& group, const PosixMovers& movers, const File* file,
                               Transfer& transfer) {
+  if (movers.all_on_one_host && !transfer.writing() &&
+      read_through_host_memory(group, movers.threads, *file, transfer))
+    return;
   std::optional<Reader> reader;
   const auto announce = [&](const Window& window) {
     if (transfer.writing()) return;

@@ -11,6 +11,8 @@ struct PosixMovers {
   std::size_t aggregators = 1;
   /// Of this rank, for reading ahead and for the pieces that it moves in place.
   std::optional<int> threads{};
+  /// Whether all ranks are aggregators, and share a host.
+  bool all_on_one_host = false;
 };
 
 /// Moves each region by its route, with POSIX calls. Aggregators need `file`, and so do all ranks

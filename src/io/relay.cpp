@@ -31,7 +31,7 @@ class Relay {
     std::optional<Reader> reader;
     on_all(group_, [&] {
       plan_batches();
-      announce_share(reader.emplace(file, threads));
+      if (!batches_.empty()) announce_share(reader.emplace(file, threads));
     });
     for (const auto& [number, batch] : batches_) {
       // A rank that has failed goes on passing bytes, or the others would wait for it.

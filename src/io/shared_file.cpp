@@ -86,7 +86,8 @@ void SharedFile::move(Transfer& transfer) {
 
 void SharedFile::move_plainly(Transfer& transfer) {
   const auto aggregators = static_cast<std::size_t>(io_ == Io::gather ? 1 : group_.size());
-  move_with_posix(group_, {aggregators, tuning_.threads}, file_ ? &*file_ : nullptr, transfer);
+  move_with_posix(group_, {aggregators, tuning_.threads, on_one_host_ && io_ != Io::gather},
+                  file_ ? &*file_ : nullptr, transfer);
 }
 
 void SharedFile::sync_and_close() {

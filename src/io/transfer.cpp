@@ -63,9 +63,10 @@ void Transfer::in_threads(std::size_t count, const std::function<void(Transfer&)
   if (error) std::rethrow_exception(error);
 }
 
-void Transfer::note_aggregated(std::size_t region, std::uint64_t file_offset,
-                               std::string_view bytes) {
-  by_region_[region].add(file_offset, bytes);
+void Transfer::note_window(const Window& window, const char* bytes) {
+  for (const auto& [region, range] : window.parts)
+    by_region_[region].add(range.begin,
+                           {bytes + (range.begin - window.file_range().begin), range.size()});
 }
 
 void Transfer::note_elements(DType dtype, std::string_view bytes) {

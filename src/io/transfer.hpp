@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/crc.hpp"
+#include "io/plan.hpp"
 #include "io/region.hpp"
 
 namespace relight::detail {
@@ -24,8 +25,8 @@ class Transfer {
 
   /// Records bytes of a piece that move in place. `layout` is the piece's in the file.
   void note_piece(std::size_t piece, const Strided& layout, Range positions, const char* bytes);
-  /// Records bytes that an aggregator moves.
-  void note_aggregated(std::size_t region, std::uint64_t file_offset, std::string_view bytes);
+  /// Records what an aggregator moves. `bytes` start where the window does.
+  void note_window(const Window& window, const char* bytes);
   /// Looks for NaN and infinities in bytes that are being saved.
   void note_elements(DType dtype, std::string_view bytes);
 

@@ -93,7 +93,7 @@ RandomScope::~RandomScope() {
 namespace detail {
 
 void register_generator(const std::string& key, std::shared_ptr<Generator> generator) {
-  process_generators().emplace(key, std::move(generator));
+  process_generators()[key] = std::move(generator);
 }
 
 void register_front_end(FrontEnd front_end) { front_ends().push_back(std::move(front_end)); }
@@ -111,6 +111,7 @@ std::vector<Tracked> all_tracked(const State& state) {
     declare_conditions(entry, conditions);
   };
   std::vector<Tracked> tracked = StateAccess::tracked(state);
+  if (StateAccess::is_bare(state)) return tracked;
   tracked.push_back({std::string(reserved_name), {}, declare_generators});
   tracked.push_back({std::string(conditions_name), {}, declare_all_conditions});
   return tracked;

@@ -8,7 +8,7 @@
 
 namespace relight::detail {
 
-/// Adds a process-wide generator, as a front end does for its framework's default one.
+/// Adds or replaces a process-wide generator, as a front end does for its framework's default one.
 void register_generator(const std::string& key, std::shared_ptr<Generator> generator);
 
 /// What a front end adds to every state, once the state's own objects have been declared.

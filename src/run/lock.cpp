@@ -9,6 +9,7 @@
 #include <set>
 
 #include "base/clock.hpp"
+#include "base/environment.hpp"
 #include "base/failure.hpp"
 #include "base/file_system.hpp"
 #include "base/log.hpp"
@@ -57,10 +58,10 @@ class HeldLocks {
 };
 
 std::string describe_self() {
-  const char* job = std::getenv("SLURM_JOB_ID");
-  const std::string holder = cat("process ", ::getpid(), " on ", host_name(),
-                                 job != nullptr ? cat(" (Slurm job ", job, ")") : "", ", since ",
-                                 format_time(unix_time()));
+  const std::string job = environment_variable("SLURM_JOB_ID");
+  const std::string holder =
+      cat("process ", ::getpid(), " on ", host_name(),
+          job.empty() ? "" : cat(" (Slurm job ", job, ")"), ", since ", format_time(unix_time()));
   return to_json(Value::Map{{"version", control_version}, {"holder", holder}}) + "\n";
 }
 

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "base/clock.hpp"
+#include "base/environment.hpp"
 #include "base/file_system.hpp"
 #include "base/subprocess.hpp"
 #include "base/text.hpp"
@@ -95,7 +96,7 @@ Value::Map slurm_ids() {
   Value::Map ids;
   for (const char* name : {"SLURM_JOB_ID", "SLURM_ARRAY_JOB_ID", "SLURM_ARRAY_TASK_ID",
                            "SLURM_STEP_ID", "SLURM_RESTART_COUNT"}) {
-    if (const char* id = std::getenv(name)) ids[name] = id;
+    if (const std::string id = environment_variable(name); !id.empty()) ids[name] = id;
   }
   return ids;
 }

@@ -16,15 +16,19 @@ void for_each_box(const TensorView& tensor, Range positions, char* host, Visit v
   char* const data = static_cast<char*>(tensor.data);
   const Strided layout = Strided::in_memory(tensor);
   if (layout.contiguous()) {
-    visit(
-        {data + positions.begin, DType::uint8, {static_cast<std::int64_t>(positions.size())}, {1}},
-        host);
+    visit({data + positions.begin,
+           DType::uint8,
+           {static_cast<std::int64_t>(positions.size())},
+           {1},
+           tensor.owner},
+          host);
     return;
   }
   const std::uint64_t width = element_bytes(tensor.dtype);
   for_each_block(positions, Device::largest_copy_bytes, [&](Range block) {
     for (const Box& box : boxes_of_range(tensor.shape, block.begin / width, block.size() / width)) {
-      visit({data + layout.offset_at(block.begin), tensor.dtype, box.extent, tensor.strides},
+      visit({data + layout.offset_at(block.begin), tensor.dtype, box.extent, tensor.strides,
+             tensor.owner},
             host + (block.begin - positions.begin));
       block.begin += byte_count(tensor.dtype, box.extent);
     }

@@ -48,7 +48,8 @@ class Device {
   std::shared_ptr<char> borrow_buffer();
 
  protected:
-  /// `box` has explicit strides, and is contiguous or no larger than `largest_copy_bytes`.
+  /// `box` has explicit strides and the tensor's owner. It is contiguous or no larger than
+  /// `largest_copy_bytes`.
   virtual void download_box(const TensorView& box, char* host) = 0;
   virtual void upload_box(const TensorView& box, char* host) = 0;
 

@@ -1,17 +1,19 @@
 #include "state/json.hpp"
 
 #include <nlohmann/json.hpp>
-#include <set>
+
+#include <algorithm>
+#include <deque>
 
 #include "base/text.hpp"
 #include "relight/error.hpp"
+#include "state/limits.hpp"
 
 namespace relight::detail {
 namespace {
 
 using Json = nlohmann::json;
 
-constexpr int deepest_value = 100;
 /// The file's documents wrap a few levels around the caller's values.
 constexpr int deepest_document = deepest_value + 16;
 
@@ -81,10 +83,11 @@ std::string decode_key(const std::string& key) {
   throw DamagedError(cat("unknown JSON tag ", quote(key)));
 }
 
-std::optional<Value> decode_tagged(const Json& object) {
-  if (object.size() != 1 || !object.front().is_string()) return std::nullopt;
-  const std::string& tag = object.begin().key();
-  const auto& text = object.front().get_ref<const std::string&>();
+std::optional<Value> decode_tagged(const Value::Map& object) {
+  if (object.size() != 1 || object.begin()->second.type() != Value::Type::string)
+    return std::nullopt;
+  const std::string& tag = object.begin()->first;
+  const std::string& text = object.begin()->second.string();
   if (tag == "$text") return decode_hex(text);
   if (tag == "$bytes") {
     const std::string bytes = decode_hex(text);
@@ -97,27 +100,93 @@ std::optional<Value> decode_tagged(const Json& object) {
   return std::nullopt;
 }
 
-Value decode(const Json& json, Dialect dialect, int depth) {
-  if (depth > deepest_document) throw DamagedError("JSON is nested too deeply");
-  if (json.is_boolean()) return json.get<bool>();
-  if (json.is_number_unsigned()) return json.get<std::uint64_t>();
-  if (json.is_number_integer()) return json.get<std::int64_t>();
-  if (json.is_number_float()) return json.get<double>();
-  if (json.is_string()) return json.get<std::string>();
-  if (json.is_array()) {
-    Value::List list;
-    list.reserve(json.size());
-    for (const Json& item : json) list.push_back(decode(item, dialect, depth + 1));
-    return list;
+void untag(Value& object) {
+  const auto is_marked = [](const auto& item) { return item.first.starts_with('$'); };
+  if (std::ranges::none_of(object.map(), is_marked)) return;
+  std::optional<Value> decoded = decode_tagged(object.map());
+  if (!decoded) {
+    decoded = Value::Map();
+    for (auto& [key, item] : object.map()) decoded->map()[decode_key(key)] = std::move(item);
   }
-  if (!json.is_object()) return {};
-  const bool tagged = dialect == Dialect::tagged;
-  if (auto special = tagged ? decode_tagged(json) : std::nullopt) return *std::move(special);
-  Value::Map map;
-  for (const auto& [key, item] : json.items())
-    map[tagged ? decode_key(key) : key] = decode(item, dialect, depth + 1);
-  return map;
+  object = *std::move(decoded);
 }
+
+/// Builds a Value as the text is parsed, and so refuses deep nesting before it takes memory.
+/// Throws UsageError, or DamagedError for a malformed tag.
+class ValueBuilder final : public Json::json_sax_t {
+ public:
+  static Value parse(std::string_view text, Dialect dialect) {
+    ValueBuilder builder(dialect);
+    Json::sax_parse(text, &builder);
+    return std::move(builder.result_);
+  }
+
+  bool null() override { return add({}); }
+  bool boolean(bool flag) override { return add(flag); }
+  bool number_integer(std::int64_t number) override { return add(number); }
+  bool number_unsigned(std::uint64_t number) override { return add(number); }
+  bool number_float(double number, const std::string& /*text*/) override { return add(number); }
+  bool string(std::string& text) override { return add(text); }
+  bool binary(Json::binary_t& /*bytes*/) override { return false; }
+  bool start_array(std::size_t /*size*/) override { return open(Value::List()); }
+  bool end_array() override { return close(); }
+  bool start_object(std::size_t /*size*/) override { return open(Value::Map()); }
+  bool end_object() override {
+    if (dialect_ == Dialect::tagged) untag(open_.back().value);
+    return close();
+  }
+  bool key(std::string& name) override {
+    Open& object = open_.back();
+    const std::size_t before = object.value.map().size();
+    object.next = &object.value.map().try_emplace(object.value.map().end(), name)->second;
+    if (object.value.map().size() == before)
+      throw UsageError(cat("the key ", quote(name), " is given twice"));
+    return true;
+  }
+  bool parse_error(std::size_t /*at*/, const std::string& /*token*/,
+                   const Json::exception& error) override {
+    const std::string_view message = error.what();
+    throw UsageError(printable(message.substr(message.find("] ") + 2, 300)));
+  }
+
+ private:
+  struct Open {
+    Value value;
+    /// In a map, the item whose key came last.
+    Value* next = nullptr;
+  };
+
+  explicit ValueBuilder(Dialect dialect) : dialect_(dialect) {}
+
+  bool add(Value value) {
+    if (open_.empty()) {
+      result_ = std::move(value);
+    } else if (open_.back().next != nullptr) {
+      *open_.back().next = std::move(value);
+    } else {
+      open_.back().value.list().push_back(std::move(value));
+    }
+    return true;
+  }
+
+  bool open(Value container) {
+    const int deepest = dialect_ == Dialect::tagged ? deepest_document : deepest_value;
+    if (std::ssize(open_) > deepest)
+      throw UsageError(cat("nested deeper than ", deepest_value, " levels"));
+    open_.push_back({std::move(container)});
+    return true;
+  }
+
+  bool close() {
+    Value closed = std::move(open_.back().value);
+    open_.pop_back();
+    return add(std::move(closed));
+  }
+
+  Dialect dialect_;
+  std::deque<Open> open_;
+  Value result_;
+};
 
 }  // namespace
 
@@ -126,35 +195,18 @@ void check_nesting(const Value& value) { check_nesting(value, 0); }
 std::string to_json(const Value& value) { return encode(value, Dialect::tagged).dump(); }
 
 Value from_json(std::string_view text) {
-  const Json json = Json::parse(text, nullptr, /*allow_exceptions=*/false);
-  if (json.is_discarded()) throw DamagedError("malformed JSON");
-  return decode(json, Dialect::tagged, 0);
+  try {
+    return ValueBuilder::parse(text, Dialect::tagged);
+  } catch (const UsageError& error) {
+    throw DamagedError(cat("malformed JSON: ", error.what()));
+  }
 }
 
 std::string to_plain_json(const Value& value, int indent) {
   return encode(value, Dialect::plain).dump(indent);
 }
 
-Value from_plain_json(std::string_view text) {
-  std::vector<std::set<std::string>> open_objects;
-  const auto watch = [&](int depth, Json::parse_event_t event, const Json& token) {
-    if (depth > deepest_value)
-      throw UsageError(cat("nested deeper than ", deepest_value, " levels"));
-    if (event == Json::parse_event_t::object_start) open_objects.emplace_back();
-    if (event == Json::parse_event_t::object_end) open_objects.pop_back();
-    if (event == Json::parse_event_t::key &&
-        !open_objects.back().insert(token.get<std::string>()).second) {
-      throw UsageError(cat("the key ", quote(token.get<std::string>()), " is given twice"));
-    }
-    return true;
-  };
-  try {
-    return decode(Json::parse(text, watch), Dialect::plain, 0);
-  } catch (const Json::exception& error) {
-    const std::string_view message = error.what();
-    throw UsageError(printable(message.substr(message.find("] ") + 2, 300)));
-  }
-}
+Value from_plain_json(std::string_view text) { return ValueBuilder::parse(text, Dialect::plain); }
 
 std::string abbreviate(const Value& value) {
   if (value.type() == Value::Type::real && !std::isfinite(value.real())) return cat(value.real());

@@ -4,12 +4,12 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include "state/limits.hpp"
 
 // An entry's name is `<tracked name>` or `<tracked name>/<key>`. Both parts are escaped, so that
 // the name is printable UTF-8 and a valid HDF5 path below /state.
 namespace relight::detail {
 
-inline constexpr std::size_t longest_name_bytes = 4096;
 /// Holds the process-wide generators. Names that start with it and a dot are the library's too.
 inline constexpr std::string_view reserved_name = "relight";
 

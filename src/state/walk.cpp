@@ -31,6 +31,8 @@ std::string Walk::claim(const Entry& entry) {
     throw UsageError(cat("the name is longer than ", longest_name_bytes, " bytes"));
   }
   if (!names_.insert(name).second) throw UsageError("two entries have this name");
+  if (names_.size() > most_entries)
+    throw UsageError(cat("a checkpoint holds at most ", most_entries, " entries"));
   return name;
 }
 

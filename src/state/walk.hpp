@@ -29,6 +29,8 @@ class Sink {
                          const std::shared_ptr<Generator>& /*generator*/) {}
 
   [[nodiscard]] virtual bool loading() const { return false; }
+  /// Whether the file has a tensor or a value of this name for this rank.
+  virtual bool holds(const std::string& /*name*/) { return false; }
   virtual std::optional<StoredTensor> stored(const std::string& /*name*/) { return std::nullopt; }
   virtual std::vector<std::string> stored_names(const std::string& /*prefix*/) { return {}; }
   virtual void on_loaded(std::function<void()>&& /*apply*/) {}
@@ -87,6 +89,9 @@ struct StateAccess {
   static const std::vector<Tracked>& tracked(const State& state) { return state.tracked_; }
   static std::vector<Tracked>& tracked(State& state) { return state.tracked_; }
   static std::shared_ptr<SaveMemory>& memory(const State& state) { return state.memory_; }
+  /// A bare state is data, not a job's: it leaves out the process-wide generators.
+  static bool is_bare(const State& state) { return state.is_bare_; }
+  static void make_bare(State& state) { state.is_bare_ = true; }
 };
 
 }  // namespace relight::detail

@@ -78,7 +78,10 @@ Value record_of(auto& fields) {
 
 void restore(auto& fields, const Value& record, const Entry& place, const Allocate& allocate) {
   for_each_field(fields, [&](const char* name, auto& field) {
-    restore_field(field, record.at(name), place[name], allocate);
+    // Python has no field for a tensor that does not exist.
+    const bool is_tensor = std::same_as<decltype(field), at::Tensor&>;
+    const bool is_absent = is_tensor && record.find(name) == nullptr;
+    restore_field(field, is_absent ? Value(false) : record.at(name), place[name], allocate);
   });
 }
 
@@ -169,6 +172,15 @@ class Declaration {
   void check_fit(const Value& stored, std::int64_t position, const Entry& place) const {
     if (const std::string& saved = stored.at("algorithm").string(); saved != algorithm_) {
       throw IncompatibleError(cat("saved by ", quote(saved), ", and this is ", algorithm_));
+    }
+    const auto is_on = [&](const char* option) {
+      const Value* found = stored.at("options").find(option);
+      return found != nullptr && *found == Value(true);
+    };
+    if (is_on("maximize") ||
+        (is_on("decoupled_weight_decay") && !std::same_as<Options, optim::AdamWOptions>)) {
+      throw IncompatibleError(
+          "saved with maximize or decoupled_weight_decay, which only Python has");
     }
     if (flattens && stored.at("position").integer() != position) {
       throw IncompatibleError(place.name() + " has moved, and LBFGS depends on the order");

@@ -1,3 +1,7 @@
+#include <torch/nn/modules/container/sequential.h>
+#include <torch/nn/modules/dropout.h>
+#include <torch/nn/modules/linear.h>
+#include <torch/optim/adamw.h>
 #include <torch/optim/sgd.h>
 
 #include "probe.hpp"
@@ -41,6 +45,40 @@ Value draw_after_saving(const Communicator& world, const Value& arguments) {
   return Value::of(std::vector(numbers.data_ptr<double>(), numbers.data_ptr<double>() + 5));
 }
 
+/// Loads, or trains and saves. Then takes a step, and returns its draws and the weights after it.
+Value train_twin(const Communicator& world, const Value& arguments) {
+  torch::nn::Sequential model(torch::nn::Linear(3, 4), torch::nn::Dropout(),
+                              torch::nn::Linear(4, 1));
+  model->to(at::kDouble);
+  torch::optim::AdamW optimizer(model->parameters(),
+                                torch::optim::AdamWOptions(0.1).betas({0.8, 0.9}));
+  Sampler sampler(world, {.size = 10, .global_batch = 3, .seed = 7});
+  NumpyPcg64 pcg(5);
+  NumpyRandomState legacy(6);
+  State state;
+  state.track("model", model).track("optimizer", optimizer).track("sampler", sampler);
+  state.track("pcg", pcg).track("legacy", legacy);
+  const auto step = [&] {
+    Value::List numbers = {python_random().gauss(), pcg.random(), legacy.normal()};
+    for (const std::size_t index : sampler.next()) numbers.emplace_back(index);
+    optimizer.zero_grad();
+    model->forward(at::randn({2, 3}, at::kDouble)).square().sum().backward();
+    optimizer.step();
+    for (const at::Tensor& parameter : model->parameters()) {
+      for (const double weight : std::span(parameter.data_ptr<double>(), parameter.numel()))
+        numbers.emplace_back(weight);
+    }
+    return numbers;
+  };
+  if (const Value* path = arguments.find("load")) {
+    load(world, path->string(), state);
+  } else {
+    for (int i = 0; i < 3; ++i) step();
+    save(world, arguments.at("save").string(), state);
+  }
+  return step();
+}
+
 Value plateau_rates(const Communicator& /*world*/, const Value& arguments) {
   torch::optim::SGD sgd({at::zeros({1})}, 1.0);
   PlateauScheduler scheduler(sgd, {.higher_is_better = arguments.at("mode") == "max",
@@ -76,6 +114,7 @@ int main(int argc, char** argv) {
   return run_probe(argc, argv,
                    {{"save_types", save_types},
                     {"draw_after_saving", draw_after_saving},
+                    {"train_twin", train_twin},
                     {"plateau_rates", plateau_rates},
                     {"loss_scales", loss_scales}});
 }

@@ -6,11 +6,13 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include <sys/stat.h>
 #include <atomic>
 #include <cerrno>
 #include <cstdarg>
 #include <cstdio>
 #include <mutex>
+#include <span>
 #include <thread>
 #include <utility>
 
@@ -35,9 +37,10 @@ std::filesystem::path path_of(int descriptor) {
 std::filesystem::path path_of(const char* path) { return std::filesystem::absolute(path); }
 
 template <class Target>
-int ask(std::string_view name, Target target, std::size_t size = 0, void* bytes = nullptr) {
+int ask(std::string_view name, Target target, SystemCall call = {}) {
   if (watch == nullptr || in_hook) return 0;
-  const SystemCall call{name, path_of(target), size, static_cast<char*>(bytes)};
+  call.name = name;
+  call.path = path_of(target);
   while (true) {
     std::unique_lock lock(one_hook_at_a_time);
     const Watch* current = watch;
@@ -88,24 +91,33 @@ int open(const char* path, int flags, ...) {
   const bool has_mode = (flags & O_CREAT) != 0 || (flags & O_TMPFILE) == O_TMPFILE;
   const mode_t mode = has_mode ? va_arg(rest, mode_t) : 0;
   va_end(rest);
-  return fails(ask("open", path)) ? -1 : ::openat(AT_FDCWD, path, flags, mode);
+  return fails(ask("open", path, {.creates = (flags & O_CREAT) != 0}))
+             ? -1
+             : ::openat(AT_FDCWD, path, flags, mode);
 }
 
 ssize_t pwrite(int descriptor, const void* bytes, size_t size, off_t offset) {
-  const int verdict = ask("write", descriptor, size);
+  const int verdict =
+      ask("write", descriptor,
+          {.size = size, .bytes = static_cast<char*>(const_cast<void*>(bytes)), .offset = offset});
   if (verdict == Intercept::short_write) size = (size + 1) / 2;
   return fails(verdict) ? -1 : real(pwrite, "pwrite")(descriptor, bytes, size, offset);
 }
 
 ssize_t pwritev(int descriptor, const iovec* parts, int count, off_t offset) {
-  if (fails(ask("write", descriptor))) return -1;
-  return real(pwritev, "pwritev")(descriptor, parts, count, offset);
+  std::string joined;
+  for (const iovec& part : std::span(parts, count))
+    joined.append(static_cast<const char*>(part.iov_base), part.iov_len);
+  return pwrite(descriptor, joined.data(), joined.size(), offset);
 }
 
 ssize_t pread(int descriptor, void* bytes, size_t size, off_t offset) {
   const ssize_t count = real(pread, "pread")(descriptor, bytes, size, offset);
-  return count > 0 && fails(ask("read", descriptor, static_cast<size_t>(count), bytes)) ? -1
-                                                                                        : count;
+  return count > 0 && fails(ask(
+                          "read", descriptor,
+                          {.size = static_cast<size_t>(count), .bytes = static_cast<char*>(bytes)}))
+             ? -1
+             : count;
 }
 
 int fsync(int descriptor) {
@@ -113,16 +125,16 @@ int fsync(int descriptor) {
 }
 
 int fallocate(int descriptor, int mode, off_t offset, off_t size) {
-  if (fails(ask("fallocate", descriptor, static_cast<size_t>(size)))) return -1;
+  if (fails(ask("fallocate", descriptor, {.size = static_cast<size_t>(size)}))) return -1;
   return real(fallocate, "fallocate")(descriptor, mode, offset, size);
 }
 
 int rename(const char* from, const char* to) noexcept {
-  return fails(ask("rename", to)) ? -1 : ::renameat(AT_FDCWD, from, AT_FDCWD, to);
+  return fails(ask("rename", to, {.source = from})) ? -1 : ::renameat(AT_FDCWD, from, AT_FDCWD, to);
 }
 
 int link(const char* from, const char* to) noexcept {
-  return fails(ask("link", to)) ? -1 : ::linkat(AT_FDCWD, from, AT_FDCWD, to, 0);
+  return fails(ask("link", to, {.source = from})) ? -1 : ::linkat(AT_FDCWD, from, AT_FDCWD, to, 0);
 }
 
 int symlink(const char* from, const char* to) noexcept {
@@ -131,6 +143,10 @@ int symlink(const char* from, const char* to) noexcept {
 
 int unlink(const char* path) noexcept {
   return fails(ask("unlink", path)) ? -1 : ::unlinkat(AT_FDCWD, path, 0);
+}
+
+int mkdir(const char* path, mode_t mode) noexcept {
+  return fails(ask("mkdir", path)) ? -1 : ::mkdirat(AT_FDCWD, path, mode);
 }
 
 int flock(int descriptor, int operation) noexcept {

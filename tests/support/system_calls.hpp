@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <string>
@@ -11,13 +12,19 @@
 namespace relight::testing {
 
 struct SystemCall {
-  /// open, write, read, fsync, fallocate, rename, link, symlink, unlink or lock.
-  std::string_view name;
+  /// open, write, read, fsync, fallocate, rename, link, symlink, unlink, mkdir or lock.
+  std::string_view name{};
   /// For rename and link, the new name.
-  std::filesystem::path path;
+  std::filesystem::path path{};
   std::size_t size = 0;
-  /// Only for read, which is reported afterwards: the bytes, which the hook may change.
+  /// Of a write, or of a read. That is reported afterwards, and the hook may change them.
   char* bytes = nullptr;
+  /// Of a write.
+  std::int64_t offset = 0;
+  /// For rename and link, the old name.
+  std::filesystem::path source{};
+  /// Of an open.
+  bool creates = false;
 };
 
 /// While it lives, calls on files below `directory` go to `hook`, from all threads, one at a time.

@@ -1,0 +1,32 @@
+"""The way in for PyTorch's own checkpoints."""
+
+import os
+from collections.abc import Mapping
+
+from . import _core
+from ._errors import UsageError
+from ._options import Path
+from ._reports import SaveReport, with_path
+from ._state import State
+
+
+def convert(source: Path, destination: Path, *, name: str = "model") -> SaveReport:
+    """Writes a `torch.save` file or a directory of torch.distributed.checkpoint as a checkpoint.
+
+    A dict of tensors is tracked as `name`, and the items of any other dict under their keys. No
+    code from the source is run. Local, and the whole state passes through memory.
+    """
+    import torch
+
+    from ._torch import foreign
+
+    if os.path.exists(destination) and os.path.exists(source) and os.path.samefile(source, destination):
+        raise UsageError("the source and the destination are the same file")
+    found = foreign.read(os.fspath(source))
+    is_named = isinstance(found, Mapping) and all(isinstance(key, str) for key in found)
+    if not is_named or all(isinstance(item, torch.Tensor) for item in found.values()):
+        found = {name: found}
+    # Bare, since this process's generators are nothing to the job that will load it.
+    state = State(_core.State(True), dict(found), may_rebind=False)
+    solo = _core.Communicator.solo()
+    return SaveReport(**with_path(_core.save(solo, os.fsencode(destination), state.core, {})))

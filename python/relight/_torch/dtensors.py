@@ -1,0 +1,79 @@
+"""Which boxes of a DTensor a rank holds.
+
+PyTorch's own helper gives one offset, which is wrong for strided shards.
+"""
+
+import itertools
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from .._core import Entry
+from .._errors import UsageError
+from . import tensors
+
+Runs = list[range]
+"""Global indices along one dimension, in the order in which a rank holds them."""
+
+
+def is_dtensor(thing: object) -> bool:
+    module = sys.modules.get("torch.distributed.tensor")
+    return module is not None and isinstance(thing, module.DTensor)
+
+
+def _length(runs: Runs) -> int:
+    return sum(map(len, runs))
+
+
+def _chunk(runs: Runs, parts: int, number: int) -> Runs:
+    """As `torch.chunk` cuts, which leaves the last parts short or empty."""
+    size = -(-_length(runs) // parts)
+    first, chosen = size * number, []
+    for run in runs:
+        chosen.append(run[max(first, 0) : max(first + size, 0)])
+        first -= len(run)
+    return [run for run in chosen if run]
+
+
+def _own_runs(tensor: Any, coordinate: list[int]) -> list[Runs]:
+    runs = [[range(extent)] for extent in tensor.shape]
+    for placement, parts, number in zip(
+        tensor.placements, tensor.device_mesh.shape, coordinate, strict=True
+    ):
+        kind = type(placement).__name__
+        if kind == "Shard":
+            runs[placement.dim] = _chunk(runs[placement.dim], parts, number)
+        elif kind == "_StridedShard":
+            along, splits = runs[placement.dim], int(placement.split_factor)
+            if _length(along) % (splits * parts):
+                raise UsageError(f"{placement!r} is uneven, so its elements cannot be placed")
+            pieces = (_chunk(_chunk(along, splits, n), parts, number) for n in range(splits))
+            runs[placement.dim] = list(itertools.chain(*pieces))
+        elif kind != "Replicate":
+            raise UsageError(f"a DTensor that is {placement!r} cannot be stored; redistribute it")
+    return runs
+
+
+def _boxes(local: torch.Tensor, runs: list[Runs]) -> Iterator[tuple[list[int], torch.Tensor]]:
+    placed = [zip(along, itertools.accumulate(map(len, along), initial=0), strict=False) for along in runs]
+    for box in itertools.product(*placed):
+        part = local[tuple(slice(start, start + len(run)) for run, start in box)]
+        yield [run.start for run, _ in box], part
+
+
+def declare(tensor: Any, entry: Entry) -> None:
+    boxes = []
+    if (coordinate := tensor.device_mesh.get_coordinate()) is not None:
+        runs, local = _own_runs(tensor, coordinate), tensor._local_tensor
+        if hasattr(local, "wait"):  # the result of a collective that may be under way
+            local = local.wait()
+        expected = [_length(along) for along in runs]
+        if list(local.shape) != expected and (local.numel() or 0 not in expected):
+            raise UsageError(
+                f"the local tensor is {list(local.shape)}, but its placements say {expected}"
+            )
+        parts = _boxes(local.detach(), runs) if local.numel() else ()
+        boxes = [(offset, tensors.view_of(part, entry, tensor)) for offset, part in parts]
+    entry.shards(tensors.DTYPE_NAMES[tensor.dtype], tensor.shape, list(boxes))

@@ -1,0 +1,148 @@
+"""The core's collectives over torch.distributed, for jobs that have no MPI world."""
+
+import datetime
+import queue
+import threading
+import weakref
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from .._core import Communicator
+
+Messages = list[tuple[int, memoryview]]
+
+# A rank may wait long for another's disk. A dead one shows by its closed connection.
+_TIMEOUT = datetime.timedelta(hours=24)
+_SIGN = -(2**63)
+
+_communicators: weakref.WeakKeyDictionary[Any, Communicator] = weakref.WeakKeyDictionary()
+
+
+def communicator_of(group: Any) -> Communicator:
+    """Collective, the first time."""
+    if group not in _communicators:
+        channel = Channel(dist.get_process_group_ranks(group))
+        _communicators[group] = Communicator.over(channel, channel.rank, channel.group.size())
+    return _communicators[group]
+
+
+def _tensor(memory: Any, dtype: torch.dtype = torch.uint8) -> torch.Tensor:
+    return torch.frombuffer(memory, dtype=dtype)
+
+
+class Channel:
+    """A gloo group of our own: the user's may be NCCL's, and their messages must not meet ours."""
+
+    def __init__(self, ranks: list[int]) -> None:
+        self.ranks = ranks
+        self.group: Any = dist.new_group(
+            ranks, _TIMEOUT, "gloo", use_local_synchronization=len(ranks) < dist.get_world_size()
+        )
+        self.rank: int = self.group.rank()
+        self._idle: list[BackgroundChannel] = []
+
+    def broadcast(self, memory: Any, root: int) -> None:
+        dist.broadcast(_tensor(memory), group=self.group, group_src=root)
+
+    def all_reduce(self, memory: Any, reduction: str) -> None:
+        operations = dist.ReduceOp
+        operation = {"max": operations.MAX, "sum": operations.SUM, "or": operations.BOR}
+        numbers = _tensor(memory, torch.int64)
+        # With the sign flipped, signed numbers are ordered as the unsigned ones are.
+        flip = _SIGN if reduction == "max" else 0
+        dist.all_reduce(numbers.bitwise_xor_(flip), operation.get(reduction, operations.BXOR), self.group)
+        numbers.bitwise_xor_(flip)
+
+    def all_to_all(self, memory: Any) -> None:
+        numbers = _tensor(memory, torch.int64)
+        dist.all_to_all_single(numbers, numbers.clone(), group=self.group)
+
+    def send_receive(self, sends: Messages, receives: Messages) -> None:
+        own = defaultdict(list)
+        works = []
+        for post, messages in ((self.group.recv, receives), (self.group.send, sends)):
+            tags: Counter[int] = Counter()
+            for peer, memory in messages:
+                if peer == self.rank:
+                    own[tags[peer]].append(memory)
+                else:
+                    works.append(post([_tensor(memory)], peer, tags[peer]))
+                tags[peer] += 1
+        for target, source in own.values():
+            target[:] = source
+        for work in works:
+            work.wait()
+
+    def start_any(self, flag: bool) -> Callable[[], bool]:
+        vote = torch.tensor(flag, dtype=torch.uint8, device="cpu")
+        work: Any = dist.all_reduce(vote, dist.ReduceOp.MAX, self.group, async_op=True)
+        return lambda: work.wait() and bool(vote)
+
+    def for_background(self) -> "BackgroundChannel":
+        return self._idle.pop() if self._idle else BackgroundChannel(Channel(self.ranks), self._idle)
+
+
+class BackgroundChannel:
+    """Gloo's calls cannot be given up, so a thread makes them, on copies of the bytes.
+
+    Each method returns a function that waits for a moment, and says whether the call is done.
+    """
+
+    def __init__(self, channel: Channel, idle: list["BackgroundChannel"]) -> None:
+        self._channel, self._idle = channel, idle
+        self._jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        threading.Thread(target=self._serve, name="relight", daemon=True).start()
+
+    def broadcast(self, memory: memoryview, root: int) -> Callable[[], bool]:
+        return self._on_copy(self._channel.broadcast, memory, root)
+
+    def all_reduce(self, memory: memoryview, reduction: str) -> Callable[[], bool]:
+        return self._on_copy(self._channel.all_reduce, memory, reduction)
+
+    def all_to_all(self, memory: memoryview) -> Callable[[], bool]:
+        return self._on_copy(self._channel.all_to_all, memory)
+
+    def send_receive(self, sends: Messages, receives: Messages) -> Callable[[], bool]:
+        sent = [(peer, memoryview(bytearray(memory))) for peer, memory in sends]
+        received = [(peer, memoryview(bytearray(len(memory)))) for peer, memory in receives]
+        copies = [(to[1], copy[1]) for to, copy in zip(receives, received, strict=True)]
+        return self._start(lambda: self._channel.send_receive(sent, received), copies)
+
+    def close(self) -> None:
+        self._idle.append(self)
+
+    def _on_copy(self, call: Any, memory: memoryview, *arguments: object) -> Callable[[], bool]:
+        copy = memoryview(bytearray(memory))
+        return self._start(lambda: call(copy, *arguments), [(memory, copy)])
+
+    def _start(
+        self, call: Callable[[], None], copies: list[tuple[memoryview, memoryview]]
+    ) -> Callable[[], bool]:
+        done, errors = threading.Event(), []
+
+        def job() -> None:
+            try:
+                call()
+            except Exception as error:
+                errors.append(error)
+            done.set()
+
+        def is_done() -> bool:
+            if not done.wait(0.05):
+                return False
+            if errors:
+                raise errors[0]
+            for memory, copy in copies:
+                memory[:] = copy
+            return True
+
+        self._jobs.put(job)
+        return is_done
+
+    def _serve(self) -> None:
+        while True:
+            self._jobs.get()()

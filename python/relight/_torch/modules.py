@@ -1,0 +1,52 @@
+"""Modules, under the keys that they would have without their wrappers."""
+
+import copy
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.nn.parallel import DataParallel, DistributedDataParallel
+
+from .._core import Entry
+from .._wrappers import Renamed
+
+if TYPE_CHECKING:
+    from .._walk import Walk
+
+
+def _unwrapped_key(module: Any, key: str) -> str:
+    if "module." not in key and "_orig_mod." not in key:
+        return key
+    kept = []
+    for step in key.split("."):
+        is_parallel = isinstance(module, DistributedDataParallel | DataParallel)
+        if step != "_orig_mod" and not (step == "module" and is_parallel):
+            kept.append(step)
+        module = getattr(module, step, None)
+    return ".".join(kept)
+
+
+def _regroups_gradients(wrapper: Any) -> bool:
+    """After its first step. With two terms, the order of a sum makes no difference."""
+    rebuilds = wrapper.static_graph or not wrapper.find_unused_parameters
+    return bool(rebuilds and wrapper.process_group.size() > 2)
+
+
+def declare(tracked: torch.nn.Module | Renamed, entry: Entry, walk: "Walk") -> None:
+    module, rename = (tracked.module, tracked.key) if isinstance(tracked, Renamed) else (tracked, str)
+    while isinstance(module, DistributedDataParallel | DataParallel) or hasattr(module, "_orig_mod"):
+        if isinstance(module, DistributedDataParallel) and _regroups_gradients(module):
+            entry.note_inexact(
+                "DDP adds gradients up in another order in a job's first step, unless it has "
+                "find_unused_parameters=True"
+            )
+        module = module._orig_mod if hasattr(module, "_orig_mod") else module.module
+    try:
+        live = module.state_dict(keep_vars=True)
+    except TypeError:  # its own state_dict takes no arguments
+        live = module.state_dict()
+    loaded = copy.copy(live)  # with its `_metadata`
+    for key, item in live.items():
+        place = entry[rename(_unwrapped_key(module, key))]
+        loaded[key] = walk.declare_item(item, place)
+    # The tensors are filled by then. This is for hooks, extra state and entries that are copies.
+    entry.on_loaded(lambda: module.load_state_dict(loaded))

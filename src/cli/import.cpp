@@ -1,0 +1,124 @@
+#include <unistd.h>
+
+#include <sys/time.h>
+#include <csignal>
+
+#include "base/directory.hpp"
+#include "base/failure.hpp"
+#include "base/text.hpp"
+#include "cli/commands.hpp"
+#include "cli/inspector.hpp"
+#include "exchange/source.hpp"
+#include "state/box.hpp"
+#include "state/json.hpp"
+#include "state/names.hpp"
+
+namespace relight::cli {
+namespace {
+
+using namespace detail;
+
+/// HDF5 trusts the file that it reads, and a malformed one can crash it or make it loop. While this
+/// lives, the command then ends with an error, and leaves no temporary file.
+class CrashGuard {
+ public:
+  CrashGuard(const std::string& source, const std::filesystem::path& temporary, bool as_json) {
+    const std::string message = cat(quote(source), " is malformed: HDF5 fails on it");
+    last_words = {
+        "relight: " + printable(message) + "\n",
+        as_json ? to_plain_json(Value::Map{{"error", message}, {"kind", "damaged"}}) + "\n" : "",
+        temporary};
+    const stack_t stack{.ss_sp = stack_.data(), .ss_flags = 0, .ss_size = stack_.size()};
+    ::sigaltstack(&stack, nullptr);
+    struct sigaction action{};
+    action.sa_handler = end_command;
+    action.sa_flags = SA_ONSTACK;
+    for (const int signal : signals) ::sigaction(signal, &action, nullptr);
+    note_progress();
+  }
+
+  ~CrashGuard() {
+    const itimerval never{};
+    ::setitimer(ITIMER_VIRTUAL, &never, nullptr);
+    for (const int signal : signals) std::signal(signal, SIG_DFL);
+    const stack_t none{.ss_sp = nullptr, .ss_flags = SS_DISABLE, .ss_size = 0};
+    ::sigaltstack(&none, nullptr);
+  }
+
+  CrashGuard(const CrashGuard&) = delete;
+  CrashGuard& operator=(const CrashGuard&) = delete;
+
+  /// The limit is on the processor's time, so a slow disk does not count. It allows for listing
+  /// the most datasets that a checkpoint may have.
+  static void note_progress() {
+    const itimerval limit{.it_interval = {}, .it_value = {.tv_sec = 300, .tv_usec = 0}};
+    ::setitimer(ITIMER_VIRTUAL, &limit, nullptr);
+  }
+
+ private:
+  static constexpr std::array signals = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGVTALRM};
+
+  struct LastWords {
+    std::string on_stderr;
+    std::string on_stdout;
+    std::string temporary;
+  };
+
+  static void end_command(int /*signal*/) {
+    ::unlink(last_words.temporary.c_str());
+    [[maybe_unused]] const auto said =
+        ::write(STDERR_FILENO, last_words.on_stderr.data(), last_words.on_stderr.size()) +
+        ::write(STDOUT_FILENO, last_words.on_stdout.data(), last_words.on_stdout.size());
+    ::_exit(static_cast<int>(Status::failed));
+  }
+
+  static inline LastWords last_words;
+  std::vector<char> stack_ = std::vector<char>(1 << 17);
+};
+
+void show_progress(exchange::Source& source, Progress& progress, bool is_guarded) {
+  for (exchange::SourceTensor& tensor : source.tensors) {
+    tensor.read = [read = std::move(tensor.read), &progress,
+                   is_guarded](const exchange::TakeBytes& take) {
+      read([&](std::string_view bytes) {
+        take(bytes);
+        progress.add(bytes.size());
+        if (is_guarded) CrashGuard::note_progress();
+      });
+    };
+  }
+}
+
+}  // namespace
+
+Result import_weights(const std::string& from, const std::string& out,
+                      const ImportOptions& options) {
+  require_free(out, options.overwrite);
+  if (is_reserved(escape(options.tracked)))
+    throw UsageError(cat("the name ", quote(options.tracked), " is reserved"));
+  const TemporaryName temporary(out);
+  std::optional<CrashGuard> guard(std::in_place, from, temporary.path(), options.as_json);
+  const bool is_hdf5 = exchange::is_hdf5(from);
+  if (!is_hdf5) guard.reset();
+  exchange::Source source = is_hdf5 ? exchange::read_hdf5(from, options.tracked)
+                                    : exchange::read_safetensors(from, options.tracked);
+  if (source.tensors.empty() && source.rest.values.empty())
+    throw UsageError(cat(quote(from), " has no tensors"));
+
+  std::uint64_t bytes = 0;
+  for (const exchange::SourceTensor& tensor : source.tensors)
+    bytes += byte_count(tensor.dtype, tensor.shape);
+  Progress progress("reading " + from, bytes);
+  show_progress(source, progress, is_hdf5);
+  try {
+    exchange::write_checkpoint(source, temporary.path());
+    // An edit may have made the metadata contradict itself.
+    const Inspector result(temporary.path());
+  } catch (const Error&) {
+    rethrow_with(cat("cannot import ", quote(from)));
+  }
+  temporary.replace_target();
+  return written(out, source.tensors.size(), source.notes);
+}
+
+}  // namespace relight::cli

@@ -1,0 +1,55 @@
+#include "exchange/rounding.hpp"
+
+#include <bit>
+#include <cmath>
+#include <cstring>
+
+namespace relight::exchange {
+namespace {
+
+using Half = _Float16;
+
+struct Brain {
+  explicit Brain(float number) {
+    const auto wide = std::bit_cast<std::uint32_t>(number);
+    const std::uint32_t to_even = 0x7fff + ((wide >> 16) & 1);
+    bits = std::isnan(number) ? 0x7fc0 : static_cast<std::uint16_t>((wide + to_even) >> 16);
+  }
+  explicit operator float() const { return std::bit_cast<float>(std::uint32_t{bits} << 16); }
+
+  std::uint16_t bits;
+};
+
+/// Calls `visit` with a zero of the type.
+template <class Visit>
+void with_type(DType dtype, Visit visit) {
+  if (dtype == DType::float16) visit(Half{});
+  if (dtype == DType::bfloat16) visit(Brain(0));
+  if (dtype == DType::float32) visit(0.0F);
+  if (dtype == DType::float64) visit(0.0);
+}
+
+}  // namespace
+
+bool is_convertible(DType dtype) {
+  bool found = false;
+  with_type(dtype, [&](auto /*zero*/) { found = true; });
+  return found;
+}
+
+std::string convert_floats(std::string_view elements, DType from, DType to) {
+  const std::size_t count = elements.size() / element_bytes(from);
+  std::string converted(count * element_bytes(to), '\0');
+  with_type(from, [&](auto given) {
+    with_type(to, [&](auto result) {
+      for (std::size_t i = 0; i < count; ++i) {
+        std::memcpy(&given, &elements[i * sizeof given], sizeof given);
+        result = static_cast<decltype(result)>(static_cast<float>(given));
+        std::memcpy(&converted[i * sizeof result], &result, sizeof result);
+      }
+    });
+  });
+  return converted;
+}
+
+}  // namespace relight::exchange

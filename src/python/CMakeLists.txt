@@ -1,0 +1,25 @@
+
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+                OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind 2.4 CONFIG REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+nanobind_add_module(relight_python NB_SUPPRESS_WARNINGS ${sources})
+# nanobind's own sources are not ours to be strict with.
+set_target_properties(nanobind-static PROPERTIES COMPILE_OPTIONS "-w;-fno-strict-aliasing" UNITY_BUILD OFF)
+target_include_directories(relight_python PRIVATE ..)
+target_compile_definitions(relight_python PRIVATE RELIGHT_VERSION="${PROJECT_VERSION}")
+target_link_libraries(relight_python PRIVATE relight::core)
+# The core is this module's alone, whatever else the process loads.
+target_link_options(relight_python PRIVATE LINKER:--exclude-libs,ALL)
+
+# The build directory holds a package that can be imported, with links to the sources.
+set(package ${PROJECT_BINARY_DIR}/python/relight)
+set_target_properties(relight_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package}
+                      UNITY_BUILD_BATCH_SIZE 0 INSTALL_RPATH_USE_LINK_PATH ON)
+file(MAKE_DIRECTORY ${package})
+file(GLOB parts CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/python/relight/*.py ${PROJECT_SOURCE_DIR}/python/relight/_torch)
+foreach(part IN LISTS parts)
+  cmake_path(GET part FILENAME name)
+  file(CREATE_LINK ${part} ${package}/${name} SYMBOLIC)
+endforeach()

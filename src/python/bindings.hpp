@@ -1,0 +1,33 @@
+#pragma once
+
+#include "python/values.hpp"
+#include "relight/state.hpp"
+
+// Each adds its part of `relight._core`. python/relight/_core.pyi has the signatures.
+namespace relight::python {
+
+void bind_communicators(nb::module_& module);
+void bind_devices(nb::module_& module);
+void bind_entries(nb::module_& module);
+void bind_generators(nb::module_& module);
+void bind_checkpoints(nb::module_& module);
+void bind_runs(nb::module_& module);
+void bind_data(nb::module_& module);
+
+/// An Entry for Python, and a list that keeps alive what is declared on it.
+struct PythonEntry {
+  Entry entry;
+  Held kept = hold(nb::list());
+
+  [[nodiscard]] PythonEntry at(Entry other) const { return {std::move(other), kept}; }
+};
+
+/// `object` has the methods of a Generator.
+std::shared_ptr<Generator> generator_from(nb::handle object);
+
+/// A State of its own, or a Run's.
+struct SharedState {
+  std::shared_ptr<State> state;
+};
+
+}  // namespace relight::python

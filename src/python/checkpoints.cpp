@@ -1,0 +1,93 @@
+#include "python/bindings.hpp"
+#include "python/options.hpp"
+#include "python/reports.hpp"
+#include "state/names.hpp"
+#include "state/walk.hpp"
+
+namespace relight::python {
+namespace {
+
+using detail::StateAccess;
+
+std::function<void(const Entry&)> declaration_from(nb::handle declare) {
+  return [held = hold(declare)](const Entry& entry) {
+    with_python([&] { (*held)(PythonEntry{entry}); });
+  };
+}
+
+struct Declaration final : Stateful {
+  explicit Declaration(nb::handle declare) : function(declaration_from(declare)) {}
+  void declare(const Entry& entry) override { function(entry); }
+  std::function<void(const Entry&)> function;
+};
+
+void bind_states(nb::module_& module) {
+  using Self = const SharedState&;
+  nb::class_<SharedState>(module, "State")
+      .def("__init__",
+           [](SharedState* self, bool bare) {
+             new (self) SharedState{make_joining<State>()};
+             if (bare) StateAccess::make_bare(*self->state);
+           })
+      .def("track",
+           [](Self self, nb::handle name, nb::handle declare) {
+             self.state->track(text_of(name), std::make_shared<Declaration>(declare));
+           })
+      .def("track_reserved",
+           [](Self self, nb::handle name, nb::handle declare) {
+             StateAccess::tracked(*self.state)
+                 .push_back({text_of(name), {}, declaration_from(declare)});
+           })
+      .def("forget_tracked", [](Self self) { StateAccess::tracked(*self.state).clear(); });
+}
+
+struct SharedPendingSave {
+  std::shared_ptr<PendingSave> save;
+};
+
+void bind_pending_saves(nb::module_& module) {
+  using Self = const SharedPendingSave&;
+  nb::class_<SharedPendingSave>(module, "PendingSave")
+      .def_prop_ro("skipped", [](Self self) { return self.save->skipped(); })
+      .def(
+          "fence", [](Self self) { self.save->fence(); }, WithoutGil())
+      .def(
+          "ready", [](Self self) { return self.save->ready(); }, WithoutGil())
+      .def("wait", [](Self self) { return as_value(self.save->wait()); }, WithoutGil());
+}
+
+}  // namespace
+
+void bind_checkpoints(nb::module_& module) {
+  using Comm = const Communicator&;
+  using Given = const Value&;
+  bind_states(module);
+  bind_pending_saves(module);
+  module.def(
+      "save",
+      [](Comm comm, Given path, const SharedState& shared, Given options) {
+        return as_value(save(comm, path_from(path), *shared.state, save_options(options)));
+      },
+      WithoutGil());
+  module.def(
+      "save_async",
+      [](Comm comm, Given path, const SharedState& shared, Given options) {
+        return SharedPendingSave{make_joining<PendingSave>(
+            save_async(comm, path_from(path), *shared.state, save_options(options),
+                       background_options(options)))};
+      },
+      WithoutGil());
+  module.def(
+      "load",
+      [](Comm comm, Given path, const SharedState& shared, Given options) {
+        return as_value(load(comm, path_from(path), *shared.state, load_options(options)));
+      },
+      WithoutGil());
+  module.def("tracked_name_of", [](nb::handle entry_name) {
+    const std::string name = text_of(entry_name);
+    return detail::is_reserved(name) ? Value()
+                                     : Value(detail::unescape(detail::tracked_part(name)));
+  });
+}
+
+}  // namespace relight::python

@@ -1,0 +1,150 @@
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/vector.h>
+
+#include "base/text.hpp"
+#include "python/bindings.hpp"
+#include "python/devices.hpp"
+#include "relight/sampler.hpp"
+#include "relight/streams.hpp"
+#include "state/dtype.hpp"
+#include "state/names.hpp"
+#include "state/walk.hpp"
+
+namespace relight::python {
+namespace {
+
+/// What it throws gets the entry's name.
+struct Named final : Stateful {
+  explicit Named(std::function<void()> job) : work(std::move(job)) {}
+  void declare(const Entry& /*entry*/) override { work(); }
+  std::function<void()> work;
+};
+
+void under_name(const Entry& entry, std::function<void()> work) {
+  Named named(std::move(work));
+  entry.track(named);
+}
+
+DType dtype_from(nb::handle name) {
+  if (const auto dtype = detail::dtype_named(nb::cast<const char*>(name))) return *dtype;
+  throw UsageError(detail::cat("tensors of type ", text_of(name), " cannot be stored"));
+}
+
+/// `fields` are those of `relight._core.View`.
+TensorView view_from(const PythonEntry& place, nb::handle fields) {
+  nb::borrow<nb::list>(*place.kept).append(fields);
+  TensorView view{PyLong_AsVoidPtr(nb::object(fields[0]).ptr()), dtype_from(fields[1]),
+                  nb::cast<Shape>(fields[2]), nb::cast<Shape>(fields[3]),
+                  std::shared_ptr<void>(place.kept, nb::object(fields[4]).ptr())};
+  if (const nb::object version = fields[5]; !version.is_none()) {
+    // The owner keeps it alive.
+    view.version = [function = nb::handle(version)] {
+      return with_python([&] { return nb::cast<std::int64_t>(function()); });
+    };
+  }
+  if (!fields[6].is_none()) view.device = nb::cast<std::shared_ptr<PythonDevice>>(fields[6]);
+  return view;
+}
+
+void track_shards(const PythonEntry& place, nb::handle dtype, const Shape& shape,
+                  nb::handle shards) {
+  ShardedTensor tensor{dtype_from(dtype), shape};
+  for (const nb::handle shard : shards)
+    tensor.shards.push_back({nb::cast<Shape>(shard[0]), view_from(place, shard[1])});
+  place.entry.track(tensor);
+}
+
+detail::Sink& sink_of(const PythonEntry& place) { return detail::Walk::of(place.entry).sink(); }
+
+std::function<void()> callback_from(nb::handle function) {
+  return [held = hold(function)] { with_python([&] { (*held)(); }); };
+}
+
+void bind_places(nb::class_<PythonEntry>& bound) {
+  using Self = const PythonEntry&;
+  bound
+      .def("__getitem__",
+           [](Self self, nb::handle key) { return self.at(self.entry[text_of(key)]); })
+      .def("per_rank", [](Self self) { return self.at(self.entry.with(Placement::per_rank())); })
+      .def("steady", [](Self self) { return self.at(self.entry.steady()); })
+      .def("beside",
+           [](Self self, nb::handle view) {
+             const std::optional<Entry> place = self.entry.beside(view_from(self, view));
+             return place ? std::optional(self.at(*place)) : std::nullopt;
+           })
+      .def_prop_ro("placement",
+                   [](Self self) {
+                     constexpr std::array names = {"replicated", "per_rank", "sharded", "sharded"};
+                     const Placement placement = self.entry.placement().value_or(Placement());
+                     return names.at(static_cast<std::size_t>(placement.kind));
+                   })
+      .def_prop_ro("label", [](Self self) {
+        const std::string name = self.entry.name();
+        const auto key = detail::key_part(name);
+        return Value(detail::unescape(detail::tracked_part(name)) +
+                     (key ? "." + detail::unescape(*key) : ""));
+      });
+}
+
+void bind_declarations(nb::class_<PythonEntry>& bound) {
+  using Self = const PythonEntry&;
+  bound
+      .def("tensor",
+           [](Self self, nb::handle view) {
+             under_name(self.entry, [&] { self.entry.track(view_from(self, view)); });
+           })
+      .def("shards",
+           [](Self self, nb::handle dtype, const Shape& shape, nb::handle shards) {
+             under_name(self.entry, [&] { track_shards(self, dtype, shape, shards); });
+           })
+      .def(
+          "exchange",
+          [](Self self, Value current) {
+            std::optional<Value> stored = self.entry.exchange(std::move(current));
+            return Value(stored ? Value::List{*std::move(stored)} : Value::List());
+          },
+          nb::arg().none())
+      .def("generator",
+           [](Self self, nb::handle object) { self.entry.track(generator_from(object)); })
+      .def("native", [](Self self, Sampler& sampler) { self.entry.track(sampler); })
+      .def("native", [](Self self, Streams& streams) { self.entry.track(streams); })
+      .def("declare_last",
+           [](Self self, nb::handle declare) { self.entry.declare_last(callback_from(declare)); })
+      .def("named",
+           [](Self self, nb::handle work) { under_name(self.entry, callback_from(work)); });
+}
+
+void bind_loading(nb::class_<PythonEntry>& bound) {
+  using Self = const PythonEntry&;
+  bound.def_prop_ro("loading", [](Self self) { return self.entry.loading(); })
+      .def("is_stored", [](Self self) { return sink_of(self).holds(self.entry.name()); })
+      .def("stored_tensor",
+           [](Self self) {
+             const std::optional<StoredTensor> stored = self.entry.stored();
+             return stored ? Value(Value::List{name_of(stored->dtype), Value::of(stored->shape)})
+                           : Value();
+           })
+      .def("stored_keys", [](Self self) { return Value::of(self.entry.stored_keys()); })
+      .def("on_loaded",
+           [](Self self, nb::handle apply) { self.entry.on_loaded(callback_from(apply)); })
+      .def("note_inexact",
+           [](Self self, nb::handle reason) { self.entry.note_inexact(text_of(reason)); })
+      .def("device_drivers", [](Self self) {
+        nb::list drivers;
+        for (const auto& device : sink_of(self).devices)
+          drivers.append(dynamic_cast<const PythonDevice&>(*device).driver());
+        return drivers;
+      });
+}
+
+}  // namespace
+
+void bind_entries(nb::module_& module) {
+  nb::class_<PythonEntry> bound(module, "Entry");
+  bind_places(bound);
+  bind_declarations(bound);
+  bind_loading(bound);
+}
+
+}  // namespace relight::python

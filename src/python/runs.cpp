@@ -1,0 +1,88 @@
+#include "python/bindings.hpp"
+#include "python/options.hpp"
+#include "python/reports.hpp"
+
+namespace relight::python {
+namespace {
+
+struct SharedRun {
+  std::shared_ptr<Run> run;
+};
+
+Value config_as_value(const Config& config) {
+  return Value::Map{{"values", config.values},
+                    {"file", path_to_value(config.file)},
+                    {"overrides", Value::of(config.overrides)}};
+}
+
+void bind_configs(nb::module_& module) {
+  module.def("read_config",
+             [](const Value& file) { return config_as_value(Config::read(path_from(file))); });
+  module.def("override_config", [](const Value& given, nb::handle assignment) {
+    Config config = config_options(given);
+    config.set(text_of(assignment));
+    return config_as_value(config);
+  });
+  module.def("config_at", [](const Value& given, nb::handle path) {
+    return Value(config_options(given).at(text_of(path)));
+  });
+}
+
+}  // namespace
+
+void bind_runs(nb::module_& module) {
+  using Self = const SharedRun&;
+  nb::class_<SharedRun>(module, "Run")
+      .def(
+          "__init__",
+          [](SharedRun* self, const Communicator& comm, const Value& directory,
+             const Value& options) {
+            new (self)
+                SharedRun{make_joining<Run>(comm, path_from(directory), run_options(options))};
+          },
+          WithoutGil())
+      .def("state", [](Self self) { return SharedState{{self.run, &self.run->state()}}; })
+      .def(
+          "track_sampler",
+          [](Self self, nb::handle name, Sampler& sampler) {
+            self.run->track(text_of(name), sampler);
+          },
+          nb::keep_alive<1, 3>())
+      .def(
+          "resume",
+          [](Self self, const Value& options) {
+            return as_value(self.run->resume(resume_options(options)));
+          },
+          WithoutGil())
+      .def("report", [](Self self, nb::handle metric,
+                        double value) { self.run->report(text_of(metric), value); })
+      .def(
+          "fence", [](Self self) { self.run->fence(); }, WithoutGil())
+      .def(
+          "end_step",
+          [](Self self) {
+            const StepResult result = self.run->end_step();
+            return Value(Value::List{result.stop, as_value(result.saved)});
+          },
+          WithoutGil())
+      .def(
+          "stop_requested", [](Self self) { return self.run->stop_requested(); }, WithoutGil())
+      .def(
+          "save", [](Self self) { return as_value(self.run->save()); }, WithoutGil())
+      .def(
+          "finish", [](Self self) { return self.run->finish(); }, WithoutGil())
+      .def_prop_ro("step", [](Self self) { return self.run->step(); })
+      .def_prop_rw(
+          "epoch", [](Self self) { return self.run->train_state().epoch; },
+          [](Self self, std::int64_t epoch) { self.run->train_state().epoch = epoch; });
+  module.def(
+      "catch_signals", [](const Value& signals) { catch_signals(signal_options(signals)); },
+      nb::arg().none());
+  module.def(
+      "find_checkpoint",
+      [](const Value& name) { return path_to_value(find_checkpoint(path_from(name))); },
+      WithoutGil());
+  bind_configs(module);
+}
+
+}  // namespace relight::python

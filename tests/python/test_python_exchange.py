@@ -1,0 +1,324 @@
+"""Export, import and convert, against safetensors, h5py and PyTorch."""
+
+import json
+import os
+import pickle
+import random
+import resource
+import struct
+import subprocess
+import sys
+import warnings
+
+import h5py
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+import torch.distributed.checkpoint as dcp
+from torch import nn
+from torch.testing import assert_close
+
+import relight
+from jobs import BIN, launch
+
+
+@pytest.fixture(autouse=True)
+def workplace(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def command(*arguments, status=0, **options):
+    done = subprocess.run([BIN / "relight", *arguments, "--json"], capture_output=True, text=True, **options)
+    assert done.returncode == status, done.stderr
+    assert not [name for name in os.listdir() if name.endswith(".tmp")]
+    return json.loads(done.stdout)
+
+
+def refusal(source, status=3):
+    error = command("import", source, "refused.h5", status=status)["error"]
+    assert not os.path.exists("refused.h5")
+    return error
+
+
+def as_bytes(tensors):
+    return {key: (t.dtype, t.shape, t.reshape(-1).view(torch.uint8).tolist()) for key, t in tensors.items()}
+
+
+def of_every_type():
+    names = "uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 bfloat16 float32 float64"
+    names += " complex64 float8_e5m2 float8_e4m3fn float8_e8m0fnu float4_e2m1fn_x2"
+    raw = torch.randint(256, (3, 16), dtype=torch.uint8)
+    tensors = {name: raw.clone().view(getattr(torch, name)) for name in names.split()}
+    return tensors | {"a/b %é\n": raw > 9, "": torch.tensor(1.5), "empty": torch.ones(0, 3)}
+
+
+def test_every_type_goes_in_and_comes_out():
+    tensors = of_every_type()
+    safetensors.torch.save_file(tensors, "in.safetensors")
+    assert command("import", "in.safetensors", "a.h5", "--as", "my net")["tensors"] == len(tensors)
+    assert as_bytes(relight.load("a.h5")["my net"]) == as_bytes(tensors)
+    command("export", "a.h5", "out.safetensors", "--only", "my net")
+    assert as_bytes(safetensors.torch.load_file("out.safetensors")) == as_bytes(tensors)
+    assert "exists" in command("export", "a.h5", "a.h5", status=2)["error"]
+    command("export", "a.h5", "out.safetensors", "--force")
+    assert "my net.int8" in safetensors.torch.load_file("out.safetensors")
+
+
+@pytest.mark.parametrize("name", ["bf16", "float16", "FP32"])
+def test_rounding_is_pytorchs(name):
+    dtype = {"bf16": torch.bfloat16, "float16": torch.float16, "FP32": torch.float32}[name]
+    halves = torch.arange(1 << 16, dtype=torch.int32)
+    ties = torch.cat([halves << 16 | low for low in (0x8000, 0x7FFF, 0x1000, 0x3000)])
+    weights = {
+        "ties": ties.view(torch.float32),
+        "half": halves.short().view(torch.float16),
+        "brain": halves.short().view(torch.bfloat16),
+        "double": torch.randn(1 << 21, dtype=torch.float64) * 1e5,
+    }
+    relight.save("a.h5", {"model": weights | {"count": torch.arange(3)}})
+    notes = command("export", "a.h5", "out.safetensors", "--only", "model", "--dtype", name)["notes"]
+    expected = {key: tensor.to(dtype) for key, tensor in weights.items()} | {"count": torch.arange(3)}
+    assert_close(safetensors.torch.load_file("out.safetensors"), expected, rtol=0, atol=0, equal_nan=True)
+    assert any("now infinite" in note for note in notes) == (name == "float16")
+
+
+def test_export_takes_a_runs_best_and_verifies_it():
+    model = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3))
+    model[1].weight = model[0].weight
+    run = relight.Run("run", save_every=1, keep=relight.Keep(metric="loss"))
+    run.track(model=model, progress={"n": 1}).resume()
+    for loss in (2.0, 1.0, 3.0):
+        model[0].weight.data.fill_(loss)
+        run.report(loss=loss)
+        run.end_step()
+    run.finish()
+    assert command("export", "run@best", "a.safetensors")["notes"] == ["left out, as they are no tensors: progress"]
+    found = safetensors.torch.load_file("a.safetensors")
+    assert found["model.0.weight"].equal(torch.ones(3, 3)) and found["model.1.weight"].equal(torch.ones(3, 3))
+    assert "but under model" in command("export", "run", "b.safetensors", "--only", "modle", status=2)["error"]
+    with h5py.File("run/last.h5") as file:
+        offset = file["state/model/1.bias"].id.get_offset()
+    with open("run/last.h5", "r+b") as file:
+        os.pwrite(file.fileno(), b"oops", offset)
+    assert "wrong checksum" in command("export", "run", "b.safetensors", status=3)["error"]
+    assert not os.path.exists("b.safetensors")
+
+
+def test_both_ways_take_less_memory_than_one_tensor():
+    def capped():
+        resource.setrlimit(resource.RLIMIT_DATA, (128 << 20, 128 << 20))
+
+    large = torch.arange(48 << 20, dtype=torch.float32)
+    relight.save("a.h5", {"large": large})
+    command("export", "a.h5", "a.safetensors", "--dtype", "bf16", preexec_fn=capped)
+    command("export", "a.h5", "b.safetensors", preexec_fn=capped)
+    command("import", "b.safetensors", "b.h5", preexec_fn=capped)
+    command("import", "b.h5", "c.h5", preexec_fn=capped)
+    assert relight.load("c.h5")["model"]["large"].equal(large)
+
+
+def test_a_sharded_set_by_its_index_or_its_directory():
+    os.mkdir("set")
+    safetensors.torch.save_file({"a": torch.ones(2), "stray": torch.ones(1)}, "set/1.safetensors")
+    safetensors.torch.save_file({"b": torch.zeros(3)}, "set/2.safetensors")
+
+    def write_index(**weight_map):
+        with open("set/model.safetensors.index.json", "w", encoding="utf-8-sig", newline="\r\n") as file:
+            json.dump({"metadata": {}, "weight_map": weight_map}, file, indent=1)
+
+    write_index(a="1.safetensors", b="2.safetensors")
+    for source in ("set", "set/model.safetensors.index.json"):
+        assert "'stray'" in command("import", source, "a.h5", "--force")["notes"][0]
+        assert_close(relight.load("a.h5"), {"model": {"a": torch.ones(2), "b": torch.zeros(3)}})
+    for name, message in [
+        ("2.safetensors", "lacks 'a'"),
+        ("3.safetensors", "No such file"),
+        ("../set/1.safetensors", "not the name of a file beside it"),
+        (os.path.abspath("set/1.safetensors"), "not the name of a file beside it"),
+        (5, "expected a string"),
+    ]:
+        write_index(a=name)
+        assert message in refusal("set")
+
+
+def tensor(dtype="F32", shape=(2,), offsets=(0, 8)):
+    return {"dtype": dtype, "shape": shape, "data_offsets": offsets}
+
+
+@pytest.mark.parametrize(
+    ("header", "message"),
+    [
+        ("[]", "expected a map"),
+        ("{", "parse error"),
+        ('{"a": 1, "a": 2}', "given twice"),
+        ("[" * 100_000, "nested deeper"),
+        ({"a": tensor("F7")}, "unknown element type"),
+        ({"a": tensor(shape=[3])}, "do not span"),
+        ({"a": tensor(shape=[-2])}, "negative"),
+        ({"a": tensor(shape=[2**40, 2**40])}, "too large"),
+        ({"a": tensor(offsets=[8, 0])}, "do not span"),
+        ({"a": tensor(shape=[4], offsets=[0, 16])}, "cut short"),
+        ({"a": tensor(shape=[1], offsets=[0, 4])}, "4 bytes follow"),
+        ({"a": tensor(shape=[1], offsets=[4, 8])}, "gap or an overlap"),
+        ({"a": tensor(), "\x1b[2J": tensor()}, "gap or an overlap"),
+        ({"a": {"dtype": "F32"}}, "'shape'"),
+    ],
+    ids=lambda case: case if isinstance(case, str) and len(case) < 30 else "",
+)
+def test_a_malformed_header_is_refused(header, message):
+    text = (header if isinstance(header, str) else json.dumps(header)).encode()
+    with open("bad.safetensors", "wb") as file:
+        file.write(struct.pack("<Q", len(text)) + text + bytes(8))
+    error = refusal("bad.safetensors")
+    assert message in error and "bad.safetensors" in error and "\x1b" not in error
+
+
+def test_files_of_other_kinds_are_refused():
+    for content, message in [(b"", "cut short"), (b"version https://git-lfs", "header would have")]:
+        with open("bad", "wb") as file:
+            file.write(content)
+        assert message in refusal("bad")
+    torch.save({}, "a.pt")
+    assert "relight.convert" in refusal("a.pt")
+    assert "No such file" in refusal("absent")
+    assert "has no safetensors" in refusal(".", status=2)
+
+
+def test_plain_hdf5():
+    large = np.random.rand(3000, 1001).astype("f4")
+    with h5py.File("plain.h5", "w") as file:
+        file.create_dataset("layers/0/weight", data=large, chunks=(100, 100), compression="gzip")
+        file["tied"] = file["layers/0/weight"]
+        file["layers/up"] = file["/"]
+        arrays = {"big": np.arange(3, dtype=">i4"), "flag": np.array(True), "z": np.array([1j], "c8")}
+        file.update(arrays | {"half": np.ones(2, "f2"), "none": np.ones((0, 2)), "note": "text"})
+        file["outside"] = h5py.ExternalLink("other.h5", "/")
+    notes = command("import", "plain.h5", "a.h5")["notes"]
+    assert len(notes) == 2 and "'note'" in notes[0] and "'outside'" in notes[1]
+    found = relight.load("a.h5")["model"]
+    assert found["layers.0.weight"].equal(torch.from_numpy(large)) and found["tied"].equal(found["layers.0.weight"])
+    assert all(found[name].tolist() == array.tolist() for name, array in arrays.items())
+    assert found["half"].dtype == torch.float16 and os.path.getsize("a.h5") < 1.1 * large.nbytes
+
+    with h5py.File("leak.h5", "w") as file:
+        file.create_dataset("a", (4,), "u1", external=[("plain.h5", 0, 4)])
+    assert "lies in other files" in refusal("leak.h5")
+    with h5py.File("twice.h5", "w") as file:
+        file["a/b"] = file["a.b"] = [1]
+    assert "two tensors would be called model/a.b" in refusal("twice.h5", status=2)
+
+
+def test_malformed_hdf5_never_crashes_the_command():
+    with h5py.File("plain.h5", "w") as file:
+        file.create_dataset("a/b", data=np.arange(40).reshape(8, 5), chunks=(2, 5))
+    with open("plain.h5", "rb") as file:
+        content = file.read()
+    dice, statuses = random.Random(1), set()
+    for _ in range(100):
+        broken = bytearray(content)
+        for _ in range(4):
+            broken[dice.choice([at for at in range(2600) if content[at]])] ^= 1 << dice.randrange(8)
+        with open("broken.h5", "wb") as file:
+            file.write(broken)
+        words = [BIN / "relight", "import", "broken.h5", "a.h5", "--force", "--json"]
+        limit = (resource.RLIMIT_FSIZE, (1 << 26, 1 << 26))
+        done = subprocess.run(words, capture_output=True, restore_signals=False, preexec_fn=lambda limit=limit: resource.setrlimit(*limit))
+        statuses.add(done.returncode)
+        assert ("error" in json.loads(done.stdout)) == (done.returncode != 0)
+    assert 3 in statuses and statuses <= {0, 2, 3}
+
+
+def test_an_edited_or_repacked_checkpoint_resumes():
+    def train(folder, *flags):
+        job = launch(2, "relight-train", "--dir", folder, "--data", __file__, "--save-every", 0, *flags)
+        assert job.returncode == 0, job.stderr
+
+    train("run", "--steps", 2)
+    subprocess.run(["h5repack", "-f", "GZIP=1", "run/last.h5", "repacked.h5"], check=True)
+    assert command("import", "repacked.h5", "same.h5")["notes"] == []
+    command("diff", "run", "same.h5")
+
+    with h5py.File("repacked.h5", "r+") as file:
+        file["state/model/norm.bias"][...] = 7
+        values = json.loads(file["meta/values"][()]) | {"schedule/step_count": 50}
+        del file["meta/values"]
+        file["meta/values"] = json.dumps(values)
+    assert command("import", "repacked.h5", "edited.h5")["notes"] == ["changed since it was saved: model/norm.bias"]
+    train("next", "--steps", 3, "--from", "./edited.h5")
+    resumed = relight.load("next/last.h5")
+    assert resumed["model"]["norm.bias"].min() > 6.9 and resumed["schedule"]["step_count"] == 51
+
+
+def test_an_edit_wins_over_the_ranks_own_copies_and_keeps_the_types():
+    code = """
+import relight, torch
+norm, eight = {"mean": torch.full((2,), 1.0 + relight.rank())}, torch.ones(2).to(torch.float8_e4m3fn)
+relight.save("a.h5", {"norm": norm, "eight": eight, "old": torch.ones(1)})
+"""
+    assert launch(2, sys.executable, "-c", code).returncode == 0
+    with h5py.File("a.h5", "r+") as file:
+        file["state/norm/mean"][...] = 5
+        file.move("state/old", "state/new")
+    assert len(command("import", "a.h5", "b.h5")["notes"]) == 3
+    found = relight.load("b.h5")
+    assert found["norm"]["mean"].tolist() == [5, 5] and sorted(found) == ["eight", "new", "norm"]
+    assert found["eight"].dtype == torch.float8_e4m3fn
+
+
+class Trap:
+    def __reduce__(self):
+        return os.mkdir, ("sprung",)
+
+
+def trained():
+    model = nn.Linear(3, 2)
+    optimizer = torch.optim.Adam(model.parameters())
+    model(torch.ones(3)).sum().backward()
+    optimizer.step()
+    return model, optimizer
+
+
+def test_convert_takes_torch_save():
+    model, optimizer = trained()
+    torch.save(model.state_dict(), "weights.pt")
+    torch.save({"model": model.state_dict(), "optimizer": optimizer.state_dict(), "epoch": 3}, "all.pt")
+    relight.convert("weights.pt", "weights.h5")
+    relight.convert("all.pt", "all.h5")
+    assert_close(relight.load("weights.h5"), {"model": dict(model.state_dict())})
+    fresh = nn.Linear(3, 2)
+    state = {"model": fresh, "optimizer": torch.optim.Adam(fresh.parameters()), "epoch": 0}
+    assert relight.load("all.h5", state).remapped == [] and state["epoch"] == 3
+    assert_close(state["optimizer"].state[fresh.weight], optimizer.state[model.weight])
+
+    torch.save({"a": Trap()}, "trap.pt")
+    with pytest.raises(relight.IncompatibleError, match="more than tensors and plain data"):
+        relight.convert("trap.pt", "a.h5")
+    os.truncate("all.pt", 500)
+    with pytest.raises(relight.Error, match=r"all\.pt"):
+        relight.convert("all.pt", "a.h5")
+    assert not os.path.exists("sprung") and not os.path.exists("a.h5")
+
+
+def test_convert_takes_a_distributed_checkpoint():
+    code = """
+import os, relight, torch, torch.distributed as dist, torch.distributed.checkpoint as dcp
+from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
+dist.init_process_group("gloo", f"file://{os.getcwd()}/store", rank=relight.rank(), world_size=2)
+w = distribute_tensor(torch.arange(15.0).view(3, 5), init_device_mesh("cpu", (2,)), [Shard(1)])
+dcp.save({"model": {"a.w": w, "s": torch.tensor(2)}, "groups": [{"betas": (1, 2)}]}, checkpoint_id="dcp")
+"""
+    job = launch(2, sys.executable, "-c", code)
+    assert job.returncode == 0, job.stderr
+    relight.convert("dcp", "a.h5")
+    model = {"a.w": torch.arange(15.0).view(3, 5), "s": torch.tensor(2)}
+    assert_close(relight.load("a.h5"), {"model": model, "groups": [{"betas": (1, 2)}]})
+
+    with warnings.catch_warnings(action="ignore"):
+        dcp.save({"a": Trap()}, checkpoint_id="trap")
+    with open("dcp/.metadata", "wb") as file:
+        pickle.dump(Trap(), file)
+    for source in ("trap", "dcp"):
+        with pytest.raises(relight.IncompatibleError, match="mkdir"):
+            relight.convert(source, "b.h5")
+    assert not os.path.exists("sprung")

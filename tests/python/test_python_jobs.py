@@ -1,0 +1,172 @@
+"""Whole Python jobs: launchers, kills, and files that cross to and from C++."""
+
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import relight
+from checkpoints import training_state
+from jobs import ROOT, probe, probe_job
+
+TRAIN = [ROOT / "examples/train.py", "--data", ROOT / "examples/gpt.hpp", "--global-batch", 6]
+TRAIN += ["--steps", 14, "--save-every", 3, "model.layers=1"]
+
+
+def command(launcher, ranks, *arguments):
+    start = {
+        "python": [sys.executable],
+        "mpirun": [ROOT / "scripts/mpirun-local", ranks, sys.executable],
+        "torchrun": [ROOT / "scripts/torchrun-local", ranks],
+    }[launcher]
+    return [str(word) for word in (*start, *arguments)]
+
+
+def job(launcher, ranks, *arguments, env=None):
+    env = os.environ | {"GLOO_SOCKET_IFNAME": "lo"} | (env or {})
+    return subprocess.run(command(launcher, ranks, *arguments), capture_output=True, text=True, timeout=300, env=env)
+
+
+def children_of(process):
+    tasks = Path(f"/proc/{process}/task").glob("*/children")
+    return [int(child) for task in tasks for child in task.read_text().split()]
+
+
+@pytest.mark.parametrize(
+    ("launcher", "ranks", "flags"),
+    [("torchrun", 3, ["--async"]), ("mpirun", 2, ["--fsdp", "--io", "collective"])],
+    ids=["ddp", "fsdp2"],
+)
+def test_a_killed_job_ends_with_the_same_bits(tmp_path, launcher, ranks, flags):
+    def train(folder, *more, ranks=ranks):
+        done = job(launcher, ranks, *TRAIN, "--dir", tmp_path / folder, *flags, *more)
+        assert done.returncode == 0, done.stderr
+        return training_state(tmp_path / folder / "last.h5")
+
+    calm = train("calm")
+    doomed = subprocess.Popen(command(launcher, ranks, *TRAIN, "--dir", tmp_path / "killed", *flags, "--workers", 1))
+    while not (tmp_path / "killed/last.h5").exists():
+        assert doomed.poll() is None
+        time.sleep(0.002)
+    for rank in children_of(doomed.pid):
+        os.kill(rank, signal.SIGKILL)
+    assert doomed.wait(120) != 0
+    assert 3 <= training_state(tmp_path / "killed/last.h5")["step"] < 14
+    assert train("killed", "--workers", 2) == calm
+    if "--fsdp" in flags:
+        grown = train("killed", "--lenient", "--steps", 15, ranks=3)
+        assert grown["step"] == 15 and len(grown["ranks"]) == 3
+        assert grown["values"]["optimizer/model.bytes"]["state"]["step"] == 15
+
+
+def test_the_example_under_plain_python_stops_and_tells_errors(tmp_path):
+    flags = [*TRAIN, "--dir", tmp_path, "--streams", 3]
+    assert job("python", 1, *flags, "--stop-after", 2).returncode == 75
+    refused = job("python", 1, *flags, "model.width=32")
+    assert refused.returncode == 1 and "does not fit" in refused.stderr and "Traceback" not in refused.stderr
+
+
+WITHOUT_TORCH = """
+import sys, numpy, relight
+mine = numpy.full(2, relight.rank())
+relight.save_async(sys.argv[1], {"a": relight.Shard(mine, [2 * relight.world_size()], [2 * relight.rank()])})
+assert not {"torch", "mpi4py"} & set(sys.modules)
+"""
+
+
+def test_mpirun_needs_neither_torch_nor_mpi4py_and_the_last_save_is_finished(tmp_path):
+    done = job("mpirun", 3, "-c", WITHOUT_TORCH, tmp_path / "a.h5")
+    assert done.returncode == 0, done.stderr
+    assert relight.load(tmp_path / "a.h5")["a"].tolist() == [0, 0, 1, 1, 2, 2]
+    needed = subprocess.check_output(["ldd", relight._core.__file__], text=True)
+    assert "libmpi" in needed and "libtorch" not in needed and "libc10" not in needed
+
+
+@pytest.mark.parametrize("failure", ["1 / 0", "sys.exit(3)"])
+def test_a_rank_that_fails_alone_ends_the_job(tmp_path, failure):
+    code = f"""
+import sys, relight
+run = relight.Run(sys.argv[1], save_every=1, background=True)
+run.resume()
+while True:
+    run.end_step()
+    if relight.rank() == 1 and run.step == 3: {failure}
+"""
+    assert job("mpirun", 2, "-c", code, tmp_path).returncode != 0
+
+
+@pytest.mark.parametrize(
+    ("variables", "message"),
+    [
+        ({"WORLD_SIZE": "2", "TORCHELASTIC_RUN_ID": "x"}, "init_process_group"),
+        ({"WORLD_SIZE": "2"}, "init_process_group"),
+        ({"SLURM_STEP_NUM_TASKS": "2"}, "srun --mpi=pmix"),
+        ({"OMPI_COMM_WORLD_SIZE": "2"}, "mpirun started 2 tasks"),
+    ],
+)
+def test_a_launch_of_many_rank_0s_is_refused(tmp_path, variables, message):
+    code = f"import relight; relight.Run({str(tmp_path / 'run')!r})"
+    refused = job("python", 1, "-c", code, env=variables)
+    assert "UsageError" in refused.stderr and message in refused.stderr
+    assert not (tmp_path / "run").exists()
+    assert job("python", 1, "-c", code, env=variables | {"RELIGHT_TASK_FARM": "1"}).returncode == 0
+
+
+def twin():
+    """The state of the probe's `train_twin`."""
+    model = nn.Sequential(nn.Linear(3, 4), nn.Dropout(), nn.Linear(4, 1)).double()
+    return {
+        "model": model,
+        "optimizer": torch.optim.AdamW(model.parameters(), foreach=False),
+        "sampler": relight.Sampler(10, global_batch=3),
+        "pcg": np.random.default_rng(),
+        "legacy": np.random.RandomState(),
+    }
+
+
+def twin_step(state):
+    drawn = [random.gauss(), state["pcg"].random(), state["legacy"].normal(), *next(state["sampler"])]
+    state["optimizer"].zero_grad()
+    state["model"](torch.randn(2, 3, dtype=torch.float64)).square().sum().backward()
+    state["optimizer"].step()
+    return drawn + [number for p in state["model"].parameters() for number in p.flatten().tolist()]
+
+
+def assert_same_step(ours, theirs):
+    assert ours[:4] == theirs[:4]
+    # LibTorch's AdamW rounds in another order than PyTorch's.
+    np.testing.assert_allclose(ours, theirs, rtol=1e-12)
+
+
+def test_training_crosses_between_the_languages(tmp_path):
+    first, second = tmp_path / "cpp.h5", tmp_path / "python.h5"
+    (after_first,) = probe("torch_probe", "train_twin", {"save": first})
+    state = twin()
+    report = relight.load(first, state)
+    assert (report.missing, report.unused) == (["relight/numpy_random"], [])
+    assert not [reason for reason in report.inexact_because if "threads" not in reason and "numpy" not in reason]
+    assert state["optimizer"].param_groups[0]["betas"] == (0.8, 0.9)
+    assert_same_step(twin_step(state), after_first)
+
+    relight.save(second, state)
+    (after_second,) = probe("torch_probe", "train_twin", {"load": second})
+    assert_same_step(twin_step(state), after_second)
+
+    state["optimizer"].param_groups[0]["maximize"] = True
+    relight.save(second, state)
+    assert "only Python has" in probe_job("torch_probe", "train_twin", {"load": second}).stdout
+
+
+def test_seed_all_gives_the_streams_of_cpp(tmp_path):
+    (expected,) = probe("torch_probe", "draw_after_saving", {"path": tmp_path / "a.h5"})
+    relight.seed_all(11)
+    torch.randn(5, dtype=torch.float64)
+    assert torch.randn(5, dtype=torch.float64).tolist() == expected

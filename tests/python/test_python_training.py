@@ -1,0 +1,313 @@
+"""Optimizers, schedulers, the loader and a Run, in one Python process."""
+
+import gc
+import itertools
+import multiprocessing
+import os
+import random
+import signal
+import threading
+import time
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.optim import lr_scheduler
+from torch.testing import assert_close
+
+import relight
+from jobs import python_block
+from relight._torch import devices
+
+OPTIMIZERS = {
+    name: getattr(torch.optim, name)
+    for name in "Adadelta Adafactor Adagrad Adam Adamax AdamW ASGD NAdam RAdam RMSprop Rprop".split()
+} | {
+    "SGD": lambda parameters: torch.optim.SGD(parameters, momentum=0.9),
+    "LBFGS": lambda parameters: torch.optim.LBFGS(parameters, lr=0.01, max_iter=3),
+    "fused": lambda parameters: torch.optim.AdamW(parameters, torch.tensor(0.1), fused=True),
+    "own state_dict": type("Own", (torch.optim.Adam,), {"state_dict": lambda self: torch.optim.Adam.state_dict(self)}),
+}
+
+
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_every_optimizer_resumes_exactly(tmp_path, name):
+    def train(folder, until):
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Linear(4, 4), nn.Dropout(), nn.Linear(4, 4))
+        model[2].weight = model[0].weight
+        optimizer = OPTIMIZERS[name](model.parameters())
+        parts = [lr_scheduler.LinearLR(optimizer), lr_scheduler.MultiStepLR(optimizer, [2, 3])]
+        schedule = lr_scheduler.SequentialLR(optimizer, parts, [2])
+        run = relight.Run(tmp_path / folder).track(model=model, optimizer=optimizer, schedule=schedule)
+        run.resume(require_exact=True)
+
+        def loss():
+            optimizer.zero_grad()
+            (value := model(torch.randn(3, 4)).square().mean()).backward()
+            return value.detach()
+
+        while run.step < until:
+            optimizer.step(loss)
+            schedule.step()
+            run.end_step()
+        run.finish()
+        return model.state_dict(), optimizer.state_dict()
+
+    train("stopped", 1)
+    train("stopped", 4)
+    resumed, calm = train("stopped", 7), train("calm", 7)
+    assert_close((resumed[0], resumed[1]["state"]), (calm[0], calm[1]["state"]), rtol=0, atol=0)
+    assert resumed[1]["param_groups"] == calm[1]["param_groups"]
+
+
+def test_moments_that_are_wider_than_their_parameter_stay_so(tmp_path):
+    model = nn.Linear(2, 2, dtype=torch.bfloat16)
+    saved, loaded = (torch.optim.SGD(model.parameters()) for _ in range(2))
+    saved.state[model.weight] = {"master": torch.rand(2, 2), "warm": True, "cold": False, "step": 3}
+    relight.save(tmp_path / "a.h5", {"model": model, "sgd": saved})
+    relight.load(tmp_path / "a.h5", {"model": model, "sgd": loaded})
+    assert_close(loaded.state[model.weight], saved.state[model.weight], rtol=0, atol=0)
+    with pytest.raises(relight.IncompatibleError, match="saved by 'SGD', and this is Adam"):
+        relight.load(tmp_path / "a.h5", {"model": model, "sgd": torch.optim.Adam(model.parameters())})
+
+
+class Augmented:
+    def __len__(self):
+        return 21
+
+    def __getitem__(self, index):
+        return torch.tensor([index, random.random(), np.random.rand(), torch.rand(())], dtype=torch.float64)
+
+
+def mixed(samples):
+    return torch.stack(samples)[torch.randperm(len(samples))]
+
+
+def test_the_loader_resumes_in_mid_epoch_with_any_workers(tmp_path):
+    def loader(workers):
+        return relight.DataLoader(Augmented(), global_batch=4, seed=5, num_workers=workers, collate_fn=mixed)
+
+    def states():
+        return random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
+
+    before, calm = states(), loader(0)
+    expected = [*calm, *calm, *calm]
+    assert states() == before and len(expected) == 3 * len(calm) == 18
+    numbers = torch.cat(expected)[:, 1:].flatten()
+    assert len(numbers.unique()) == len(numbers)
+
+    first, second = loader(2), loader(1)
+    batches = list(itertools.islice(itertools.chain(first, first), 8))
+    relight.save(tmp_path / "a.h5", {"loader": first})
+    next(second)  # so that it has fetched ahead from elsewhere
+    relight.load(tmp_path / "a.h5", {"loader": second})
+    assert (second.epoch, second.samples_seen) == (1, 29)
+    assert_close([*batches, *second, *second], expected, rtol=0, atol=0)
+
+
+def test_workers_outlive_the_signals_of_a_scheduler():
+    loader = relight.DataLoader(Augmented(), global_batch=4, num_workers=1)
+    next(loader)
+    (worker,) = multiprocessing.active_children()
+    assert os.system(f"kill -USR1 {worker.pid} && kill -TERM {worker.pid}") == 0
+    assert len([*loader, *loader]) == 11
+    with pytest.raises(relight.UsageError, match="takes no shuffle"):
+        relight.DataLoader(Augmented(), global_batch=4, shuffle=True)
+
+
+def test_retention_reports_and_the_config(tmp_path):
+    def start(**config):
+        keep = relight.Keep(last=1, best=1, metric="val/loss")
+        run = relight.Run(tmp_path, save_every=2, keep=keep, config=relight.Config(config, ["lr=2"]))
+        return run.track(sampler=(sampler := relight.Sampler(5, global_batch=2))), sampler
+
+    run, sampler = start(lr=1, out=tmp_path)
+    assert not run.resume().resumed
+    for loss in (9, 5, 9, 1, 9, 3, 9, 4):
+        next(sampler)
+        run.report({"val/loss": torch.tensor(float(loss), requires_grad=True)})
+        saved = run.end_step().saved
+    assert (saved.file.step, saved.best.step, saved.best.metric, run.epoch) == (8, 4, 1, 2)
+    assert sorted(path.name[-4] for path in tmp_path.glob("step-*")) == ["4", "8"]
+    assert relight.find_checkpoint(f"{tmp_path}@best") == saved.best.path
+    assert run.finish() == 0
+
+    run, sampler = start(lr=1, out="elsewhere")
+    report = run.resume("best")
+    assert (report.step, report.changed_config, sampler.samples_seen) == (4, ["out"], 7)
+
+
+def test_mistakes_are_named(tmp_path):
+    for options, message in [
+        ({"save_every": 2.5}, "save_every: expected an integer"),
+        ({"keep": relight.Keep(last="2")}, "keep: last: expected an integer"),
+        ({"io": "fast"}, "unknown io mode"),
+        ({"background": relight.Background(when_busy="drop")}, "'wait' or 'skip'"),
+        ({"comm": 3}, "comm is neither"),
+        ({"trial": object()}, "does not fit here"),
+    ]:
+        with pytest.raises(relight.UsageError, match=message):
+            relight.Run(tmp_path, **options)
+    with relight.Run(tmp_path) as run:
+        with pytest.raises(relight.UsageError, match="epoch: a int cannot be loaded in place"):
+            run.track(epoch=0)
+        with pytest.raises(relight.UsageError, match="tracked already"):
+            run.track(a={}).track(a=[])
+        run.resume()
+        run.save()
+    with pytest.raises(relight.UsageError, match="closed"):
+        run.end_step()
+    with pytest.raises(relight.IncompatibleError, match="a dict in the file but a list here"):
+        relight.Run(tmp_path).track(a=[]).resume()
+    (tmp_path / "cut.h5").write_bytes((tmp_path / "last.h5").read_bytes()[:-1])
+    with pytest.raises(relight.DamagedError):
+        relight.load(tmp_path / "cut.h5")
+
+
+def test_a_run_that_is_dropped_frees_its_lock(tmp_path):
+    class Trainer(dict):
+        state_dict = dict.copy
+        load_state_dict = dict.update
+
+    trainer = Trainer()
+    trainer.run = relight.Run(tmp_path).track(trainer=trainer)
+    del trainer
+    gc.collect()
+    assert relight.Run(tmp_path, lock_timeout=0).finish() == 0
+
+
+def test_the_gil_is_free_while_a_call_waits(tmp_path):
+    holder = relight.Run(tmp_path)
+    threading.Timer(0.2, holder.close).start()
+    assert relight.Run(tmp_path, lock_timeout=30).finish() == 0
+
+
+def test_a_random_scope_leaves_no_trace():
+    own = np.random.default_rng(1)
+    run = relight.Run(None).track(own={"dice": own})
+
+    def draws():
+        return random.random(), np.random.rand(), torch.rand(()).item(), own.random()
+
+    with run.random_scope():
+        expected = draws()
+    with run.random_scope(seed=4):
+        seeded = draws()
+    assert draws() == expected != seeded
+    with run.random_scope(seed=4):
+        assert draws() == seeded
+
+
+def test_pythons_own_signal_handler_still_runs(tmp_path):
+    arrived = []
+    former = signal.signal(signal.SIGUSR2, lambda *_: arrived.append(True))
+    with relight.Run(tmp_path) as run:
+        run.resume()
+        signal.raise_signal(signal.SIGUSR2)
+        assert any(run.end_step().saved for _ in range(2)) and arrived
+    signal.signal(signal.SIGUSR2, former)
+
+
+def test_the_optimizer_is_the_fence_and_a_change_before_it_is_caught(tmp_path):
+    model = nn.Linear(300, 300)
+    optimizer, scaler = torch.optim.AdamW(model.parameters()), torch.amp.GradScaler("cpu")
+    run = relight.Run(tmp_path, save_every=1, background=relight.Background(overlapped=True))
+    run.track(model=model, optimizer=optimizer, scaler=scaler).resume()
+    weights = [None]
+    for factor in (1, 1, float("inf"), 1):  # the scaler skips the third step
+        optimizer.zero_grad()
+        scaler.scale(model(torch.ones(300)).sum() * factor).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        run.end_step()
+        weights.append(model.weight.detach().clone())
+    with torch.no_grad():
+        model.weight += 1
+    with pytest.raises(relight.UsageError, match="model/weight changed before the fence"):
+        run.end_step()
+    for step in (1, 2, 3):
+        saved = relight.load(tmp_path / f"step-{step:010}.h5")
+        assert saved["model"]["weight"].equal(weights[step])
+    assert saved["scaler"]["scale"] == 2.0**15 and not (tmp_path / f"step-{4:010}.h5").exists()
+
+
+def test_save_async_keeps_the_earlier_value_and_tells_its_error(tmp_path):
+    tensor, lines = torch.zeros(1 << 20), []
+    relight.set_log_handler(lambda level, line: lines.append((level, line)))
+    pending = relight.save_async(tmp_path / "a.h5", {"t": tensor}, step=3)
+    tensor += 1
+    while not pending.ready():
+        time.sleep(0.001)
+    assert pending.wait().step == 3 and not relight.load(tmp_path / "a.h5")["t"].any()
+    with pytest.raises(relight.IoError, match="No such file"):
+        relight.save_async(tmp_path / "absent/a.h5", {"t": tensor}).wait()
+    relight.Run(tmp_path / "run", stop_at_step=1).end_step()
+    relight.set_log_handler(None)
+    assert ("info", "stopping (stop_at_step)") in lines
+
+
+class HostDriver(devices.Driver):
+    """Sends host tensors the way of a GPU's."""
+
+    copied = 0
+
+    def model(self):
+        return "none"
+
+    def wait_for_user(self): ...
+
+    def allocate_pinned(self, size):
+        return torch.empty(size, dtype=torch.uint8)
+
+    def _tensors(self, *box):
+        HostDriver.copied += len(box[-1])
+        return super()._tensors(*box)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize("how", ["blocking", "background", "overlapped"])
+def test_tensors_on_a_device(tmp_path, monkeypatch, device, how):
+    if device == "cpu":
+        driven = relight._core.Device(HostDriver(torch.device("cpu")))
+        monkeypatch.setattr(devices, "is_driven", lambda tensor: True)
+        monkeypatch.setattr(devices, "core_device", lambda device: driven)
+    elif not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+
+    def state(seed):
+        torch.manual_seed(seed)
+        large = torch.randn(1500, 1001, device=device)
+        views = [large.clone()[3:, 5::2].t(), large[7].bfloat16(), large[0, :2] + 1j, large[0, 0].clone().expand(4)]
+        return {"model": nn.Linear(300, 300).to(device), "large": large, "views": views}
+
+    saved, loaded, HostDriver.copied = state(0), state(1), 0
+    if how == "blocking":
+        relight.save(tmp_path / "a.h5", saved)
+    else:
+        relight.save_async(tmp_path / "a.h5", saved, overlapped=how == "overlapped").wait()
+    expected = torch.rand(3, device=device)
+    relight.load(tmp_path / "a.h5", loaded)
+    assert torch.rand(3, device=device).equal(expected)
+    for both in (saved, loaded):
+        both["model"] = both["model"].state_dict()
+    assert_close(loaded, saved, rtol=0, atol=0)
+    assert device == "cuda" or HostDriver.copied > 2 * saved["large"].nbytes
+
+
+def test_the_manuals_examples(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = nn.Linear(4, 1, dtype=torch.float64)
+    optimizer = torch.optim.AdamW(model.parameters())
+    names = {"model": model, "optimizer": optimizer, "dataset": Augmented(), "steps": 3}
+    names |= {"scheduler": lr_scheduler.StepLR(optimizer, 1), "validate": lambda: 0.5}
+    names |= {"summed_loss": lambda batch: model(batch).sum(), "relight": relight, "torch": torch}
+    for page, marker in [("../README.md", "run.track"), ("python.md", "save_async"), ("streams.md", "Streams")]:
+        try:
+            exec(python_block(page, marker), names)
+        except SystemExit as end:
+            assert end.code == 0
+    assert relight.load("runs/gpt/last.h5")["optimizer"]["model.bias"]["state"]["step"] == 3
+    assert relight.load("model.h5").keys() == {"model", "progress"}
+    assert relight.load("runs/elastic/last.h5")["streams"]["count"] == 12
