@@ -6,7 +6,10 @@ JOBS ?= $(shell n=$$(nproc); echo $$((n < 8 ? n : 8)))
 # On the disk that `make bench` is to time.
 BENCH_DIR ?= build
 
-.PHONY: build toolchain test test-slurm lint format demo bench clean
+SEED ?= 1
+
+.PHONY: build toolchain test test-slurm test-sanitized test-system test-packages torture lint \
+  format demo bench clean
 
 build: build/build.ninja
 	@$(ENV) cmake --build build --parallel $(JOBS)
@@ -14,10 +17,11 @@ build: build/build.ninja
 toolchain:
 	@scripts/create-toolchain
 
-# A unity build halves the time of a first build, and of clang-tidy.
-build/build.ninja: environment.yml | toolchain
-	$(ENV) cmake -S . -B build -G Ninja -DCMAKE_CXX_COMPILER_LAUNCHER=ccache \
-	  -DRELIGHT_WARNINGS_AS_ERRORS=ON -DCMAKE_UNITY_BUILD=ON -DRELIGHT_WITH_PYTHON=ON
+# A unity build halves the time of a first build, and of clang-tidy. Only the pinned compiler's
+# warnings are errors.
+build/build.ninja: environment.yml requirements.txt | toolchain
+	$(ENV) cmake -S . -B build -G Ninja -DCMAKE_UNITY_BUILD=ON -DRELIGHT_WITH_PYTHON=ON \
+	  -DRELIGHT_WARNINGS_AS_ERRORS=$$(test -d .toolchain/conda-meta && echo ON || echo OFF)
 	@touch $@
 
 test: build
@@ -27,12 +31,29 @@ test: build
 test-slurm: build
 	$(ENV) scripts/test-slurm
 
+test-sanitized: toolchain
+	$(ENV) scripts/test-sanitized
+	$(ENV) scripts/fuzz 10
+
+# The core, on the system's compiler, MPI and HDF5.
+test-system: build
+	scripts/install-system-packages
+	scripts/test-stack system
+
+# Each of these builds the core again.
+test-packages: build
+	$(ENV) python -m pytest -q tests/packages
+
+torture: build
+	$(ENV) python tests/torture/torture.py --seed $(SEED)
+	$(ENV) scripts/fuzz 600 $(SEED)
+
 demo: build/build.ninja
 	@$(ENV) cmake --build build --parallel $(JOBS) --target relight relight-train
 	@$(ENV) python examples/demo.py
 
 bench: build/build.ninja
-	@$(ENV) cmake --build build --parallel $(JOBS) --target benchmarks
+	@$(ENV) cmake --build build --parallel $(JOBS) --target benchmarks relight_python
 	$(ENV) python benchmarks/compare.py --dir $(BENCH_DIR)
 	$(ENV) directory-bench $(BENCH_DIR)
 	$(ENV) scripts/mpirun-local 2 sum-bench

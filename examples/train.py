@@ -37,7 +37,7 @@ def parse_flags() -> argparse.Namespace:
     instead_of_ddp = parser.add_mutually_exclusive_group().add_argument
     instead_of_ddp("--fsdp", action="store_true", help="shard the model and the optimizer")
     instead_of_ddp("--streams", type=int, help="so many streams give the same bits on any ranks")
-    return parser.parse_args()
+    return parser.parse_intermixed_args()
 
 
 def start_ranks(device: str) -> None:

@@ -18,15 +18,23 @@ endfunction()
 file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
 add_mpi_test_program(relight_mpi_tests ${sources})
 
-# Open MPI has two implementations of MPI-IO. "All but OMPIO" is ROMIO, whatever its version.
 foreach(ranks 1 2 3 4)
   add_mpi_test(mpi.${ranks}_ranks relight_mpi_tests ${ranks} "-Large.*" OMPI_MCA_io=ompio)
-  add_mpi_test(mpi.${ranks}_ranks.romio relight_mpi_tests ${ranks} "*/collective-Large.*"
-               OMPI_MCA_io=^ompio)
 endforeach()
 add_mpi_test(mpi.3_ranks.funneled relight_mpi_tests 3 "Background*" RELIGHT_TEST_FUNNELED=1)
 add_mpi_test(mpi.large relight_mpi_tests 2 "Large.*" OMPI_MCA_io=ompio)
-add_mpi_test(mpi.large.romio relight_mpi_tests 2 "Large.*/collective" OMPI_MCA_io=^ompio)
+set_tests_properties(mpi.large PROPERTIES LABELS large)
+
+# Open MPI has two implementations of MPI-IO. "All but OMPIO" is ROMIO, whatever its version.
+execute_process(COMMAND ${MPIEXEC_EXECUTABLE} --version OUTPUT_VARIABLE launcher ERROR_QUIET)
+if(launcher MATCHES "Open MPI|OpenRTE")
+  foreach(ranks 1 2 3 4)
+    add_mpi_test(mpi.${ranks}_ranks.romio relight_mpi_tests ${ranks} "*/collective-Large.*"
+                 OMPI_MCA_io=^ompio)
+  endforeach()
+  add_mpi_test(mpi.large.romio relight_mpi_tests 2 "Large.*/collective" OMPI_MCA_io=^ompio)
+  set_tests_properties(mpi.large.romio PROPERTIES LABELS large)
+endif()
 
 if(RELIGHT_WITH_TORCH)
   file(GLOB sources CONFIGURE_DEPENDS torch/*_test.cpp)

@@ -35,6 +35,14 @@ add_probe(state_probe relight::core)
 add_probe(fault_probe relight::core relight_system_calls)
 set_target_properties(fault_probe PROPERTIES ENABLE_EXPORTS ON)
 
+add_executable(format_1 compatibility/format_1.cpp)
+target_link_libraries(format_1 PRIVATE relight::core)
+# On a copy, since it goes on with the run.
+add_test(NAME compatibility.format_1 COMMAND sh -ec
+  "rm -rf copy; cp -R \"$0\" copy; \"$1\" 2 \"$2\" check copy" ${CMAKE_CURRENT_SOURCE_DIR}/compatibility/format_1
+  ${PROJECT_SOURCE_DIR}/scripts/mpirun-local $<TARGET_FILE:format_1>)
+set_tests_properties(compatibility.format_1 PROPERTIES ENVIRONMENT MPIEXEC=${MPIEXEC_EXECUTABLE})
+
 file(GLOB sources CONFIGURE_DEPENDS torture/*.cpp)
 add_executable(torture-job ${sources})
 target_include_directories(torture-job PRIVATE ${PROJECT_SOURCE_DIR}/src)

@@ -7,13 +7,10 @@
 #include "base/directory.hpp"
 #include "base/hash.hpp"
 #include "base/log.hpp"
-#include "run/events.hpp"
 #include "run/housekeeping.hpp"
 #include "run/name_template.hpp"
-#include "run/provenance.hpp"
 #include "run/retention.hpp"
 #include "run/start.hpp"
-#include "state/json.hpp"
 
 namespace relight::detail {
 namespace {
@@ -53,10 +50,7 @@ const Checkpoint* same_step(const std::vector<Checkpoint>& history, const Checkp
 Keeper::Keeper(const std::filesystem::path& directory, const RunOptions& options, int world_size)
     : options_(options),
       lock_(created(directory), options.lock_timeout),
-      launch_id_(unique_token()),
-      launch_(describe_launch(options.config)) {
-  launch_["launch"] = launch_id_;
-  launch_["world_size"] = world_size;
+      journal_(directory, options, world_size) {
   next_.policy = {.keep = options.keep, .file_name = options.file_name};
   next_.start = Start::latest().text();
   settings_ = {unique_token(), options.file_name};
@@ -136,8 +130,8 @@ void Keeper::resumed(const std::filesystem::path& path, const Summary& summary,
           {before.metric, before.higher_is_better, summary.step});
     }
   }
-  last_was_finite_ = summary.finite;
-  if (!summary.finite) log_warning(cat(quote(path), " holds NaN or infinite numbers"));
+
+  journal_.note_resumed(path, summary);
 
   // Only now that another has loaded, so that a run with nothing else fails on every start.
   // Superseded checkpoints go first: without the newest, they could pass for the latest.
@@ -167,44 +161,15 @@ bool Keeper::would_abandon() const {
          });
 }
 
-void Keeper::note_fallback(const std::vector<std::string>& skipped,
-                           const std::filesystem::path& path) const {
-  append("fallback", {{"skipped", Value::of(skipped)}, {"file", path.filename().native()}});
-}
-
-void Keeper::note_start(Value::Map outcome) {
-  launch_.insert_or_assign("resumed", outcome["resumed"]);
-  outcome.insert(launch_.begin(), launch_.end());
-  const std::int64_t step = outcome.at("step").integer();
-  append("start", std::move(outcome));
-  note_running(step);
-  const std::filesystem::path copy = catalog_.directory / in_run::config;
-  std::error_code ignored;
-  // The user's own file may lie there, with its comments.
-  if (options_.config.values != Value(Value::Map{}) &&
-      !std::filesystem::equivalent(copy, options_.config.file, ignored)) {
-    replace_file(copy, to_plain_json(options_.config.values, 2) + "\n");
-  }
-}
-
-void Keeper::note_running(std::int64_t step) const {
-  RunStatus{launch_id_, "running", "", step}.write(catalog_.directory);
-}
-
 void Keeper::finished(std::int64_t step, bool done, std::string_view reason) const {
-  RunStatus{launch_id_, done ? "done" : "continue", std::string(reason), step}.write(
-      catalog_.directory);
-  append("finish", {{"step", step}, {"reason", reason}});
+  journal_.note_finish(step, done, reason);
   withdraw(catalog_.directory, Request::save);
   if (done) withdraw(catalog_.directory, Request::stop);
 }
 
 void Keeper::note_failed_resume(const std::string& error) {
   standing_ = Standing::failed;
-  Value::Map fields = launch_;
-  fields["resumed"] = false;
-  fields["error"] = error;
-  append_quietly("start", std::move(fields));
+  journal_.note_failed_start(error);
 }
 
 void Keeper::require_standing() {
@@ -219,7 +184,7 @@ void Keeper::require_standing() {
                          " without resume(); to start afresh, use another directory"));
   }
   started_fresh();
-  note_start({{"resumed", false}, {"step", 0}});
+  journal_.note_start({{"resumed", false}, {"step", 0}});
 }
 
 std::vector<Checkpoint> Keeper::own_history() const {
@@ -331,16 +296,16 @@ SaveExtras Keeper::extras(const Pending& pending) {
       rethrow_with(cat("step ", report.step, " is saved, but tidying up failed"));
     }
   };
-  return {pending.checkpoint.summary.run, config_document(options_), launch_, make_way, tidy_up};
+  return {pending.checkpoint.summary.run, config_document(options_), journal_.provenance(),
+          make_way, tidy_up};
 }
 
 void Keeper::committed(const Pending& pending, const SaveReport& report) {
   Checkpoint checkpoint = pending.checkpoint;
   checkpoint.summary.finite = report.finite;
-  const RunRecord& record = checkpoint.record;
-  next_.ordinal = record.ordinal;
+  next_.ordinal = checkpoint.record.ordinal;
   catalog_.add(checkpoint);
-  log_save(checkpoint, report);
+  journal_.log_save(checkpoint, report, ranked(catalog_.live, next_.policy.ranking()));
   if (catalog_.settings != settings_) settings_.write(catalog_.directory);
   catalog_.settings = settings_;
 
@@ -348,68 +313,15 @@ void Keeper::committed(const Pending& pending, const SaveReport& report) {
     throw IoError(cat(quote(catalog_.live.back().path),
                       " has turned up and is later, so nothing is moved or deleted; move it away"));
   }
-  note_running(checkpoint.step());
+  journal_.note_running(checkpoint.step());
   const Stopwatch housekeeping;
   tidy(catalog_, next_.policy.ranking());
-  append("save", {{"step", checkpoint.step()},
-                  {"file", record.name},
-                  {"kind", name_of(record.kind)},
-                  {"generation", record.lineage.generation},
-                  {"permanent", record.permanent},
-                  {"metrics", Value::of(record.metrics)},
-                  {"finite", report.finite},
-                  {"bytes", report.file_bytes},
-                  {"io", name_of(report.io)},
-                  {"seconds", report.seconds},
-                  {"phase_seconds", Value::of(report.phase_seconds)},
-                  {"link_seconds", housekeeping.seconds()}});
+  journal_.note_save(checkpoint, report, housekeeping.seconds());
   apply_retention(catalog_, next_.policy);
 }
 
 void Keeper::note_failed_save(std::int64_t step, const std::string& error) {
-  if (!is_committed_) append_quietly("failed_save", {{"step", step}, {"error", error}});
-}
-
-void Keeper::log_save(const Checkpoint& checkpoint, const SaveReport& report) {
-  const auto speed =
-      static_cast<std::uint64_t>(static_cast<double>(report.file_bytes) / report.seconds);
-  log_info(cat("saved step ", checkpoint.step(), checkpoint.record.permanent ? " (permanent)" : "",
-               checkpoint.is_recovery ? " (recovery)" : "", ": ", format_bytes(report.file_bytes),
-               " in ", format_fixed(report.seconds, 3), " s, ", format_bytes(speed), "/s"));
-  if (std::exchange(last_was_finite_, report.finite) && !report.finite) {
-    log_warning(cat("step ", checkpoint.step(),
-                    " holds NaN or infinite numbers; the last checkpoint without any is kept"));
-  }
-  const Keep& keep = options_.keep;
-  if (keep.metric.empty() || checkpoint.is_recovery) return;
-  std::vector<std::string> ranking;
-  for (const Checkpoint* good : ranked(catalog_.live, next_.policy.ranking())) {
-    if (std::cmp_less(ranking.size(), std::max(keep.best, 1))) {
-      ranking.push_back(
-          cat("step ", good->step(), " (", good->record.metrics.at(keep.metric), ")"));
-    }
-  }
-  if (!ranking.empty()) {
-    log_info(cat("best by ", keep.metric, ": ", list_some(ranking)));
-  } else if (checkpoint.record.kind == SaveKind::scheduled &&
-             !std::exchange(warned_of_missing_metric_, true)) {
-    log_warning(cat("no checkpoint has a finite ", quote(keep.metric),
-                    " yet; report it before the end_step that saves"));
-  }
-}
-
-void Keeper::append(std::string_view event, Value::Map fields) const {
-  if (!options_.trial.empty()) fields["trial"] = options_.trial;
-  append_event(catalog_.directory, event, std::move(fields));
-}
-
-void Keeper::append_quietly(std::string_view event, Value::Map fields) const {
-  try {
-    append(event, std::move(fields));
-  } catch (const std::exception& error) {
-    // The caller is about to throw the error that matters.
-    log_warning(error.what());
-  }
+  if (!is_committed_) journal_.note_failed_save(step, error);
 }
 
 Value config_document(const RunOptions& options) {

@@ -7,6 +7,7 @@
 
 #include "checkpoint/save.hpp"
 #include "run/catalog.hpp"
+#include "run/journal.hpp"
 #include "run/lock.hpp"
 
 namespace relight::detail {
@@ -17,6 +18,8 @@ class Keeper {
  public:
   Keeper(const std::filesystem::path& directory, const RunOptions& options, int world_size);
 
+  Journal& journal() { return journal_; }
+
   /// The files to try, in order. None for a fresh start.
   std::vector<std::string> plan_resume(const Start& start);
   /// The files that `plan_resume` could not even list.
@@ -26,10 +29,6 @@ class Keeper {
   void started_fresh();
   /// Whether the next save would move later checkpoints to abandoned/.
   [[nodiscard]] bool would_abandon() const;
-  void note_fallback(const std::vector<std::string>& skipped,
-                     const std::filesystem::path& path) const;
-  /// Adds a start to the events, and puts the config into the directory.
-  void note_start(Value::Map outcome);
   void note_failed_resume(const std::string& error);
 
   /// A save that is about to happen.
@@ -61,26 +60,19 @@ class Keeper {
   [[nodiscard]] const char* side_for(const std::filesystem::path& path) const;
   /// Links, retention, the status, the events and the log.
   void committed(const Pending& pending, const SaveReport& report);
-  void note_running(std::int64_t step) const;
-  void log_save(const Checkpoint& checkpoint, const SaveReport& report);
-  void append(std::string_view event, Value::Map fields) const;
-  void append_quietly(std::string_view event, Value::Map fields) const;
 
   const RunOptions& options_;
   DirectoryLock lock_;
   Catalog catalog_;
   /// This job's. The catalog's are the last job's, until this one has saved.
   RunSettings settings_;
-  std::string launch_id_;
-  Value::Map launch_;
+  Journal journal_;
   Standing standing_ = Standing::unresumed;
   bool has_started_ = false;
 
   /// What carries over from save to save.
   RunRecord next_;
   bool is_committed_ = false;
-  bool warned_of_missing_metric_ = false;
-  bool last_was_finite_ = true;
 };
 
 /// What /meta/config holds.

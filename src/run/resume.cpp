@@ -146,11 +146,11 @@ class Resume {
         log_info(cat("starting at step 0 with the weights of ", quote(load->path)));
       }
       if (keeper_ != nullptr && !report_.skipped.empty())
-        keeper_->note_fallback(report_.skipped, load->path);
+        keeper_->journal().note_fallback(report_.skipped, load->path);
     }
     if (!report_.changed_config.empty())
       log_warning("the config has changed: " + list_some(report_.changed_config));
-    if (keeper_ != nullptr) keeper_->note_start(std::move(outcome));
+    if (keeper_ != nullptr) keeper_->journal().note_start(std::move(outcome));
   }
 
   Group& group_;

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from cluster import Job, call, sbatch, wait_until
+from cluster import FOREVER, ROOT, SLURM, Job, call, sbatch, wait_until
 
 LAUNCHERS = ["srun", "mpirun"]
 RECORD_PID = 'echo $$ >"$(hostname).pid"'
@@ -162,3 +162,35 @@ def test_a_node_loses_power(train, victim):
         (node / "off").unlink()
         wait_until(lambda: call("sinfo", "-h", "-p", "main", "-o", "%t") == "idle", "the node")
     assert_as_if_uninterrupted(train, "srun", job, save_every=20)
+
+
+def test_a_torchrun_job_saves_at_the_warning_and_goes_on(tmp_path, monkeypatch):
+    monkeypatch.setenv("PROCESSES_PER_NODE", "1")
+    monkeypatch.setenv("MASTER_ADDR", "127.0.0.1")
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    run = tmp_path / "Zoë's \"run\": $HOME *"
+    program = [ROOT / "examples/train.py", "--data", __file__, "--steps", FOREVER, "--workers", 1]
+    job = Job(sbatch(SLURM / "torchrun.sbatch", run, *program, "--save-every", 0), run)
+    job.wait_for_launch(1)
+    job.signal()
+    job.wait_for_launch(2)
+    assert job.stop() == ("COMPLETED", 1)
+    assert [finish["reason"] for finish in job.events("finish")] == ["signal", "requested"]
+    assert resumed_steps(job) == saved_steps(job)[:1]
+    assert [start["world_size"] for start in job.events("start")] == [2, 2]
+
+
+def test_a_python_program_under_plain_srun_asks_slurm_for_its_end(tmp_path):
+    Path("job.py").write_text(
+        "import relight\n"
+        "run = relight.Run('run', end_margin=3600)\n"
+        "run.resume()\n"
+        "while not run.end_step().stop: pass\n"
+        "run.finish()\n"
+    )
+    submit = ["--time=30", "--nodes=2", "--ntasks=2", "--wrap"]
+    refused = Job(sbatch(*submit, "srun --mpi=none python job.py"))
+    assert refused.outcome()[0] == "FAILED" and "srun --mpi=pmix" in refused.log()
+    job = Job(sbatch(*submit, "srun --mpi=pmix python job.py"), tmp_path / "run")
+    assert job.outcome() == ("COMPLETED", 0)
+    assert job.status()["reason"] == "time_limit" and job.events("start")[0]["world_size"] == 2

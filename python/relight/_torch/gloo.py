@@ -25,8 +25,8 @@ _communicators: weakref.WeakKeyDictionary[Any, Communicator] = weakref.WeakKeyDi
 def communicator_of(group: Any) -> Communicator:
     """Collective, the first time."""
     if group not in _communicators:
-        channel = Channel(dist.get_process_group_ranks(group))
-        _communicators[group] = Communicator.over(channel, channel.rank, channel.group.size())
+        channel = Channel(group.get_group_store(), "relight", group.rank(), group.size())
+        _communicators[group] = Communicator.over(channel, group.rank(), group.size())
     return _communicators[group]
 
 
@@ -37,16 +37,15 @@ def _tensor(memory: Any, dtype: torch.dtype = torch.uint8) -> torch.Tensor:
 class Channel:
     """A gloo group of our own: the user's may be NCCL's, and their messages must not meet ours."""
 
-    def __init__(self, ranks: list[int]) -> None:
-        self.ranks = ranks
-        self.group: Any = dist.new_group(
-            ranks, _TIMEOUT, "gloo", use_local_synchronization=len(ranks) < dist.get_world_size()
-        )
-        self.rank: int = self.group.rank()
+    def __init__(self, store: Any, name: str, rank: int, size: int) -> None:
+        self.store, self.rank = dist.PrefixStore(name, store), rank
+        # Not by `new_group`, whose names depend on which other groups a process has made.
+        self.group: Any = dist.ProcessGroupGloo(self.store, rank, size, _TIMEOUT)
         self._idle: list[BackgroundChannel] = []
+        self._made = 0
 
     def broadcast(self, memory: Any, root: int) -> None:
-        dist.broadcast(_tensor(memory), group=self.group, group_src=root)
+        self.group.broadcast(_tensor(memory), root).wait()
 
     def all_reduce(self, memory: Any, reduction: str) -> None:
         operations = dist.ReduceOp
@@ -54,12 +53,12 @@ class Channel:
         numbers = _tensor(memory, torch.int64)
         # With the sign flipped, signed numbers are ordered as the unsigned ones are.
         flip = _SIGN if reduction == "max" else 0
-        dist.all_reduce(numbers.bitwise_xor_(flip), operation.get(reduction, operations.BXOR), self.group)
+        self.group.allreduce(numbers.bitwise_xor_(flip), operation.get(reduction, operations.BXOR)).wait()
         numbers.bitwise_xor_(flip)
 
     def all_to_all(self, memory: Any) -> None:
         numbers = _tensor(memory, torch.int64)
-        dist.all_to_all_single(numbers, numbers.clone(), group=self.group)
+        self.group.alltoall_base(numbers, numbers.clone(), [], []).wait()
 
     def send_receive(self, sends: Messages, receives: Messages) -> None:
         own = defaultdict(list)
@@ -79,11 +78,15 @@ class Channel:
 
     def start_any(self, flag: bool) -> Callable[[], bool]:
         vote = torch.tensor(flag, dtype=torch.uint8, device="cpu")
-        work: Any = dist.all_reduce(vote, dist.ReduceOp.MAX, self.group, async_op=True)
+        work = self.group.allreduce(vote, dist.ReduceOp.MAX)
         return lambda: work.wait() and bool(vote)
 
     def for_background(self) -> "BackgroundChannel":
-        return self._idle.pop() if self._idle else BackgroundChannel(Channel(self.ranks), self._idle)
+        if self._idle:
+            return self._idle.pop()
+        self._made += 1
+        channel = Channel(self.store, f"background {self._made}", self.rank, self.group.size())
+        return BackgroundChannel(channel, self._idle)
 
 
 class BackgroundChannel:

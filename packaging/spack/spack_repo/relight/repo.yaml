@@ -1,0 +1,3 @@
+repo:
+  namespace: relight
+  api: v2.0

@@ -1,0 +1,125 @@
+#include "run/journal.hpp"
+
+#include "base/directory.hpp"
+#include "base/hash.hpp"
+#include "base/log.hpp"
+#include "run/events.hpp"
+#include "run/provenance.hpp"
+#include "state/json.hpp"
+
+namespace relight::detail {
+
+Journal::Journal(std::filesystem::path directory, const RunOptions& options, int world_size)
+    : directory_(std::move(directory)),
+      options_(options),
+      launch_id_(unique_token()),
+      launch_(describe_launch(options.config)) {
+  launch_["launch"] = launch_id_;
+  launch_["world_size"] = world_size;
+}
+
+void Journal::note_fallback(const std::vector<std::string>& skipped,
+                            const std::filesystem::path& path) const {
+  append("fallback", {{"skipped", Value::of(skipped)}, {"file", path.filename().native()}});
+}
+
+void Journal::note_start(Value::Map outcome) {
+  launch_.insert_or_assign("resumed", outcome["resumed"]);
+  outcome.insert(launch_.begin(), launch_.end());
+  const std::int64_t step = outcome.at("step").integer();
+  append("start", std::move(outcome));
+  note_running(step);
+  const std::filesystem::path copy = directory_ / in_run::config;
+  std::error_code ignored;
+  // The user's own file may lie there, with its comments.
+  if (options_.config.values != Value(Value::Map{}) &&
+      !std::filesystem::equivalent(copy, options_.config.file, ignored)) {
+    replace_file(copy, to_plain_json(options_.config.values, 2) + "\n");
+  }
+}
+
+void Journal::note_running(std::int64_t step) const {
+  RunStatus{launch_id_, "running", "", step}.write(directory_);
+}
+
+void Journal::note_failed_start(const std::string& error) const {
+  Value::Map fields = launch_;
+  fields["resumed"] = false;
+  fields["error"] = error;
+  append_quietly("start", std::move(fields));
+}
+
+void Journal::note_resumed(const std::filesystem::path& path, const Summary& summary) {
+  last_was_finite_ = summary.finite;
+  if (!summary.finite) log_warning(cat(quote(path), " holds NaN or infinite numbers"));
+}
+
+void Journal::note_save(const Checkpoint& checkpoint, const SaveReport& report,
+                        double link_seconds) const {
+  const RunRecord& record = checkpoint.record;
+  append("save", {{"step", checkpoint.step()},
+                  {"file", record.name},
+                  {"kind", name_of(record.kind)},
+                  {"generation", record.lineage.generation},
+                  {"permanent", record.permanent},
+                  {"metrics", Value::of(record.metrics)},
+                  {"finite", report.finite},
+                  {"bytes", report.file_bytes},
+                  {"io", name_of(report.io)},
+                  {"seconds", report.seconds},
+                  {"phase_seconds", Value::of(report.phase_seconds)},
+                  {"link_seconds", link_seconds}});
+}
+
+void Journal::note_failed_save(std::int64_t step, const std::string& error) const {
+  append_quietly("failed_save", {{"step", step}, {"error", error}});
+}
+
+void Journal::note_finish(std::int64_t step, bool done, std::string_view reason) const {
+  RunStatus{launch_id_, done ? "done" : "continue", std::string(reason), step}.write(directory_);
+  append("finish", {{"step", step}, {"reason", reason}});
+}
+
+void Journal::log_save(const Checkpoint& checkpoint, const SaveReport& report,
+                       const std::vector<const Checkpoint*>& ranking) {
+  const auto speed =
+      static_cast<std::uint64_t>(static_cast<double>(report.file_bytes) / report.seconds);
+  log_info(cat("saved step ", checkpoint.step(), checkpoint.record.permanent ? " (permanent)" : "",
+               checkpoint.is_recovery ? " (recovery)" : "", ": ", format_bytes(report.file_bytes),
+               " in ", format_fixed(report.seconds, 3), " s, ", format_bytes(speed), "/s"));
+  if (std::exchange(last_was_finite_, report.finite) && !report.finite) {
+    log_warning(cat("step ", checkpoint.step(),
+                    " holds NaN or infinite numbers; the last checkpoint without any is kept"));
+  }
+  const Keep& keep = options_.keep;
+  if (keep.metric.empty() || checkpoint.is_recovery) return;
+  std::vector<std::string> best;
+  for (const Checkpoint* good : ranking) {
+    if (std::cmp_less(best.size(), std::max(keep.best, 1))) {
+      best.push_back(cat("step ", good->step(), " (", good->record.metrics.at(keep.metric), ")"));
+    }
+  }
+  if (!best.empty()) {
+    log_info(cat("best by ", keep.metric, ": ", list_some(best)));
+  } else if (checkpoint.record.kind == SaveKind::scheduled &&
+             !std::exchange(warned_of_missing_metric_, true)) {
+    log_warning(cat("no checkpoint has a finite ", quote(keep.metric),
+                    " yet; report it before the end_step that saves"));
+  }
+}
+
+void Journal::append(std::string_view event, Value::Map fields) const {
+  if (!options_.trial.empty()) fields["trial"] = options_.trial;
+  append_event(directory_, event, std::move(fields));
+}
+
+void Journal::append_quietly(std::string_view event, Value::Map fields) const {
+  try {
+    append(event, std::move(fields));
+  } catch (const std::exception& error) {
+    // The caller is about to throw the error that matters.
+    log_warning(error.what());
+  }
+}
+
+}  // namespace relight::detail

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "run/catalog.hpp"
+
+namespace relight::detail {
+
+/// What rank 0 tells of a job: its events, its status, its config and its log lines. No decision
+/// is taken from them.
+class Journal {
+ public:
+  Journal(std::filesystem::path directory, const RunOptions& options, int world_size);
+
+  /// How the job was launched.
+  [[nodiscard]] const Value::Map& provenance() const { return launch_; }
+
+  void note_start(Value::Map outcome);
+  void note_failed_start(const std::string& error) const;
+  void note_resumed(const std::filesystem::path& path, const Summary& summary);
+  void note_fallback(const std::vector<std::string>& skipped,
+                     const std::filesystem::path& path) const;
+  void note_running(std::int64_t step) const;
+  /// `ranking` is best first.
+  void log_save(const Checkpoint& checkpoint, const SaveReport& report,
+                const std::vector<const Checkpoint*>& ranking);
+  void note_save(const Checkpoint& checkpoint, const SaveReport& report, double link_seconds) const;
+  void note_failed_save(std::int64_t step, const std::string& error) const;
+  void note_finish(std::int64_t step, bool done, std::string_view reason) const;
+
+ private:
+  void append(std::string_view event, Value::Map fields) const;
+  void append_quietly(std::string_view event, Value::Map fields) const;
+
+  std::filesystem::path directory_;
+  const RunOptions& options_;
+  std::string launch_id_;
+  Value::Map launch_;
+  bool warned_of_missing_metric_ = false;
+  bool last_was_finite_ = true;
+};
+
+}  // namespace relight::detail
