@@ -14,6 +14,7 @@ HERE = Path(__file__).resolve().parent
 MPIRUN = HERE.parent / "scripts/mpirun-local"
 ON_DISK = "save,cold_load,warm_load"
 OURS = "relight auto"
+ALONE = ["--io", "auto", "--against", "none", "--cases"]
 FIGURES: list[Callable[[list[float]], float]] = [statistics.median, min, max]
 Key = tuple[str, str, str]  # the state, the case and the contender
 
@@ -23,7 +24,6 @@ class Rounds:
         self.directory = directory
         self.seconds: dict[Key, list[float]] = defaultdict(list)
         self.memory: dict[Key, int] = defaultdict(int)
-        self.bench(3, "--keep", directory / "other.h5")
 
     def bench(self, ranks: int, *flags: object) -> None:
         self.launch(ranks, "relight-bench", "--rounds", 1, *flags)
@@ -47,12 +47,18 @@ class Rounds:
         self.launch(2, sys.executable, HERE / "peers.py", *tensors, *flags)
         self.collect(state)
 
-    def run_one(self) -> None:
-        alone = ["--io", "auto", "--against", "none", "--cases", ON_DISK]
-        self.ours("columns", *alone, "--shards", "columns")
+    def against_itself(self) -> None:
+        other = self.directory / "other.h5"
+        if not other.exists():
+            self.bench(3, "--keep", other)
+        self.ours("columns", *ALONE, ON_DISK, "--shards", "columns")
+        self.ours("rows", *ALONE, f"{ON_DISK},stall", "--also-load", other)
+        self.peers("rows", "--peers", "python")
+
+    def against_peers(self) -> None:
+        alone = [*ALONE, ON_DISK]
         flags = ["--io", "auto,collective", "--against", "raw,fio,hdf5"]
-        flags += ["--cases", f"{ON_DISK},stall,overlapped_stall,end_step"]
-        self.ours("gpt2", *flags, "--also-load", self.directory / "other.h5")
+        self.ours("gpt2", *flags, "--cases", f"{ON_DISK},stall,overlapped_stall,end_step")
         self.peers("gpt2")
         self.ours("gpt2 / 10", *alone, "--scale", 0.1)
         self.ours("small / 10", *alone, "--workload", "small", "--scale", 0.1)
@@ -69,7 +75,7 @@ class Rounds:
         )
 
 
-def print_targets(rounds: Rounds) -> None:
+def print_targets(rounds: Rounds, suites: list[str]) -> None:
     time = rounds.median
 
     def line(name: str, value: float, target: str, met: bool) -> None:
@@ -88,6 +94,15 @@ def print_targets(rounds: Rounds) -> None:
         at_most(f"{case}: time of {state} ({ours}) over {base}", ratio, most)
 
     print("| Ratio of medians | Measured | Target | |\n|---|---|---|---|")
+    if "itself" in suites:
+        for case in [*ON_DISK.split(","), "stall"]:
+            slower(case, "rows", "rows", 1.1, ours="python")
+            if case != "stall":
+                slower(case, "columns", "rows", 1.5)
+            if case.endswith("load"):
+                slower(case, "rows", "rows", 1.1, ours="relight, other file")
+    if "peers" not in suites:
+        return
     for peer, least in [
         ("raw", 0.9),
         ("dcp", 1.3),
@@ -107,11 +122,8 @@ def print_targets(rounds: Rounds) -> None:
     for case in ON_DISK.split(","):
         faster("small", case, "dcp", 15 if case == "save" else 25)
         faster("small", case, "safetensors", 1)
-        slower(case, "columns", "gpt2", 1.5)
         slower(case, "gpt2", "gpt2 / 10", 12)
         slower(case, "small", "small / 10", 12)
-        if case != "save":
-            slower(case, "gpt2", "gpt2", 1.1, ours="relight, other file")
     at_most("end_step, microseconds", time("gpt2", "end_step", "relight") * 1e6, 10)
     saves = [extra for (_, case, _), extra in rounds.memory.items() if case.endswith("save")]
     at_most("extra memory of a blocking save, MiB", max(saves) / 2**20, 256)
@@ -122,12 +134,15 @@ def main() -> None:
     parser.add_argument("--dir", type=Path, required=True, help="a directory on the disk to time")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--json", type=Path, help="where every round's seconds go")
+    parser.add_argument("--suite", choices=["peers", "itself"], help="by default both")
     args = parser.parse_args()
+    suites = [args.suite] if args.suite else ["peers", "itself"]
     with tempfile.TemporaryDirectory(dir=args.dir) as directory:
         rounds = Rounds(Path(directory))
         for number in range(args.rounds):
             print(f"round {number + 1} of {args.rounds}", file=sys.stderr, flush=True)
-            rounds.run_one()
+            for suite in suites:
+                getattr(rounds, f"against_{suite}")()
             if args.json:
                 args.json.write_text(
                     json.dumps([[*key, times] for key, times in rounds.seconds.items()])
@@ -138,7 +153,7 @@ def main() -> None:
         figures = [f"{figure(times):.3g}" for figure in FIGURES]
         print("|", " | ".join([*key, *figures]), "|")
     print()
-    print_targets(rounds)
+    print_targets(rounds, suites)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,7 @@
-"""Times one round of Relight's peers at their best settings. Launch it with mpirun, on one node."""
+"""Times one round of Relight's peers at their best settings, or of its own Python package.
+
+Launch it with mpirun, on one node.
+"""
 
 import argparse
 import gc
@@ -30,7 +33,7 @@ LOCAL_RANK = int(os.environ.get("OMPI_COMM_WORLD_LOCAL_RANK", 0))
 CASES = ["save", "cold_load", "warm_load", "stall"]
 # DCP's own format saves large tensors faster, and its safetensors format wins the rest. So "dcp"
 # times both and reports the better of each case; the two longer names time one format alone.
-PEERS = ["dcp", "dcp-native", "dcp-safetensors", "torch.save", "safetensors"]
+PEERS = ["dcp", "dcp-native", "dcp-safetensors", "torch.save", "safetensors", "python"]
 
 Specs = list[dict[str, Any]]
 State = dict[str, torch.Tensor]
@@ -151,6 +154,34 @@ class FilePerRank:
                         targets[name].copy_(file.get_tensor(name))
 
 
+class FromPython:
+    """Relight itself."""
+
+    def __init__(self, name: str, specs: Specs, directory: Path, device: str) -> None:
+        import relight  # only here, so that the peers run without it
+
+        self.relight, self.path = relight, directory / "state.h5"
+        self.state = random_state(specs, like_dtensor=False, device=device)
+        shards: dict[str, object] = dict(self.state)
+        for spec in specs:
+            if spec["split"] is not None:
+                offset = [0] * len(spec["shape"])
+                offset[spec["split"]] = spec["shape"][spec["split"]] * RANK // RANKS
+                shards[spec["name"]] = relight.Shard(
+                    self.state[spec["name"]], spec["shape"], offset
+                )
+        self.tracked = {"state": shards}
+
+    def save(self) -> None:
+        self.relight.save(self.path, self.tracked)
+
+    def start_save(self) -> object:
+        return self.relight.save_async(self.path, self.tracked)
+
+    def load(self) -> None:
+        self.relight.load(self.path, self.tracked)
+
+
 def timed(action: Callable[[], object]) -> float:
     """The slowest rank's seconds. A background save that `action` returns is finished untimed."""
     gc.collect()
@@ -164,6 +195,8 @@ def timed(action: Callable[[], object]) -> float:
     gc.unfreeze()
     if isinstance(result, Future):
         result.result()
+    elif hasattr(result, "wait"):
+        result.wait()
     dist.all_reduce(seconds, dist.ReduceOp.MAX)
     return seconds.item()
 
@@ -171,7 +204,8 @@ def timed(action: Callable[[], object]) -> float:
 def measure(
     name: str, specs: Specs, directory: Path, cases: list[str], device: str
 ) -> dict[str, float]:
-    peer = (Dcp if name.startswith("dcp") else FilePerRank)(name, specs, directory, device)
+    kind = FromPython if name == "python" else Dcp if name.startswith("dcp") else FilePerRank
+    peer = kind(name, specs, directory, device)
     expected = checksums(peer.state)
 
     def save(action: Callable[[], object]) -> float:
@@ -184,10 +218,12 @@ def measure(
     def load(cold: bool) -> float:
         for tensor in peer.state.values():
             bytes_of(tensor).zero_()
-        if cold and RANK == 0:
-            for path in directory.iterdir():
-                with path.open("rb") as file:
+        for path in directory.iterdir() if RANK == 0 else ():
+            with path.open("rb") as file:
+                if cold:
                     os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+                while not cold and file.read(1 << 20):  # a cold load may have bypassed the cache
+                    pass
         seconds = timed(peer.load)
         gc.collect()  # a mapping that lingered would keep its pages in the cache
         wrong = torch.tensor(int(checksums(peer.state) != expected))
@@ -200,7 +236,7 @@ def measure(
     save(peer.save)  # the warm-up
     if "save" in cases:
         times["save"] = save(peer.save)
-    if "stall" in cases and isinstance(peer, Dcp):
+    if "stall" in cases and isinstance(peer, Dcp | FromPython):
         save(peer.start_save)  # allocates the staging area
         times["stall"] = save(peer.start_save)
     return times | {case: load(case == "cold_load") for case in cases if case.endswith("_load")}

@@ -41,7 +41,9 @@ class Gpt(nn.Module):
         samples = samples.to(self.bytes.device)
         x = functional.embedding(samples[:, :-1], self.bytes) + self.positions
         logits = functional.linear(self.norm(self.blocks(x)), self.bytes)
-        return functional.cross_entropy(logits.flatten(0, 1), samples[:, 1:].flatten()) * len(samples)
+        return functional.cross_entropy(logits.flatten(0, 1), samples[:, 1:].flatten()) * len(
+            samples
+        )
 
 
 class Corpus:

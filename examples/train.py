@@ -11,9 +11,9 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from gpt import Corpus, Gpt
 
 import relight
+from gpt import Corpus, Gpt
 
 
 def parse_flags() -> argparse.Namespace:
@@ -87,7 +87,11 @@ def train(flags: argparse.Namespace) -> int:
     corpus = Corpus(flags.data, size["context"])
     streams = relight.Streams(flags.streams, seed=flags.seed) if flags.streams else None
     loader = relight.DataLoader(
-        corpus, global_batch=flags.global_batch, seed=flags.seed, num_workers=flags.workers, streams=streams
+        corpus,
+        global_batch=flags.global_batch,
+        seed=flags.seed,
+        num_workers=flags.workers,
+        streams=streams,
     )
 
     # 2. Say what the state is, and resume it if there is a checkpoint.

@@ -35,6 +35,14 @@ add_probe(state_probe relight::core)
 add_probe(fault_probe relight::core relight_system_calls)
 set_target_properties(fault_probe PROPERTIES ENABLE_EXPORTS ON)
 
+# tests/packages runs these, as a project of their own. Here they are only for the linters.
+foreach(part core torch cuda)
+  if(TARGET relight::${part})
+    add_library(api_1_${part} OBJECT EXCLUDE_FROM_ALL compatibility/api_1/${part}.cpp)
+    target_link_libraries(api_1_${part} PRIVATE relight::${part})
+  endif()
+endforeach()
+
 add_executable(format_1 compatibility/format_1.cpp)
 target_link_libraries(format_1 PRIVATE relight::core)
 # On a copy, since it goes on with the run.

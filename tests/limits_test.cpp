@@ -5,6 +5,7 @@
 
 #include "base/crc.hpp"
 #include "base/memory.hpp"
+#include "base/text.hpp"
 #include "format/sealed_file.hpp"
 #include "state/json.hpp"
 #include "state/limits.hpp"
@@ -126,6 +127,17 @@ TEST_F(RunTest, FilesAndDirectoriesRespectTheUmask) {
     }
     EXPECT_GE(seen, 12);
   }
+}
+
+TEST_F(RunTest, ALinkAmongTheControlFilesIsNotWrittenThrough) {
+  write_file(directory / "precious", "mine");
+  for (const char* name : {"lock", "events.jsonl"}) {
+    const std::filesystem::path run = directory / cat("run with ", name);
+    std::filesystem::create_directory(run);
+    std::filesystem::create_symlink(directory / "precious", run / name);
+    EXPECT_THAT(message_of<IoError>([&] { Job(run, options).run.resume(); }), HasSubstr(name));
+  }
+  EXPECT_EQ(read_file(directory / "precious"), "mine");
 }
 
 }  // namespace

@@ -16,9 +16,12 @@
 
 namespace relight {
 
+class Entry;
+
 namespace detail {
 class Walk;
 struct Tracked;
+void keep_alive(const Entry& entry, std::shared_ptr<const void> object);
 }  // namespace detail
 
 /// Says how objects of type T are tracked. Specialize it for a type that you cannot change, with
@@ -48,6 +51,7 @@ class Entry {
  public:
   /// The place below this one. Nested keys are joined by dots. A key may be any bytes.
   Entry operator[](std::string_view key) const;
+  Entry operator[](std::nullptr_t) const = delete;  // what `entry[0]` would mean
   /// The same place, with another placement for it and all below it.
   [[nodiscard]] Entry with(Placement placement) const;
 
@@ -90,12 +94,14 @@ class Entry {
 
  private:
   friend class detail::Walk;
-  template <class T>
-  friend struct Adapter;
+  friend struct Adapter<TensorView>;
+  friend struct Adapter<ShardedTensor>;
+  friend struct Adapter<std::shared_ptr<Generator>>;
+  friend void detail::keep_alive(const Entry& entry, std::shared_ptr<const void> object);
 
   Entry(detail::Walk& walk, const detail::Tracked& tracked) : walk_(&walk), tracked_(&tracked) {}
   void name_errors(const std::function<void()>& action) const;
-  void keep_alive(std::shared_ptr<const void> object) const;
+
   [[nodiscard]] std::optional<std::string> stored_key() const;
 
   detail::Walk* walk_;
@@ -164,7 +170,7 @@ struct Adapter<std::shared_ptr<T>> {
     if constexpr (std::derived_from<T, Generator>) {
       entry.track(std::shared_ptr<Generator>(pointer));
     } else {
-      entry.keep_alive(pointer);
+      detail::keep_alive(entry, pointer);
       entry.track(*pointer);
     }
   }

@@ -68,7 +68,8 @@ struct RunOptions {
   std::optional<std::int64_t> stop_at_step{};
   Keep keep{};
   Recovery recovery{};
-  /// Makes `end_step` return once the state is copied. `save`, `finish` and a stop still wait.
+  /// `Background{}` makes `end_step` return once the state is copied; a bare `{}` is off. `save`,
+  /// `finish` and a stop still wait.
   std::optional<Background> background{};
 
   /// Caught while the Run lives.
@@ -185,7 +186,13 @@ class Run {
   Run& track(std::string name, T&& object, TrackOptions options = {}) {
     const Sampler* sampler = nullptr;
     if constexpr (std::same_as<T, Sampler&>) sampler = &object;
-    state().track(std::move(name), std::forward<T>(object), std::move(options));
+    // A variable may come to point elsewhere, so the Run holds this sampler itself.
+    if constexpr (std::same_as<std::remove_cvref_t<T>, std::shared_ptr<Sampler>>) {
+      state().track(std::move(name), std::as_const(object), std::move(options));
+      sampler = object.get();
+    } else {
+      state().track(std::move(name), std::forward<T>(object), std::move(options));
+    }
     if (sampler != nullptr) follow(*sampler);
     return *this;
   }

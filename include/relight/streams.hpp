@@ -68,11 +68,15 @@ class Streams final : public Stateful {
 
 /// Adds up one array from each stream in an order that does not depend on the number of ranks. It
 /// holds a number of arrays that is logarithmic in the streams of this rank. For float and double.
-template <std::floating_point T>
+template <class T>
 class StreamSum {
+  static_assert(std::same_as<T, float> || std::same_as<T, double>);
+
  public:
   /// Of arrays of `size` numbers. Local.
   StreamSum(const Streams& streams, std::size_t size);
+  StreamSum(StreamSum&&) noexcept = default;
+  StreamSum& operator=(StreamSum&&) noexcept = default;
 
   /// For this rank's streams, in ascending order. A stream that is left out counts as zeros. Local.
   void add(int stream, std::span<const T> numbers) { add_parts(stream, {&numbers, 1}); }

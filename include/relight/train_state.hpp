@@ -9,8 +9,6 @@ namespace relight {
 
 /// Where training stands. A Run keeps one up to date; without a Run, track your own.
 struct TrainState {
-  static constexpr std::int64_t schema_version = 1;
-
   std::int64_t epoch = 0;
   /// Within the epoch: the one to run next.
   std::int64_t next_iteration = 0;

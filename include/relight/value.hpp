@@ -35,6 +35,7 @@ class Value {
   enum class Type { null, boolean, integer, real, string, bytes, list, map };
 
   Value() = default;
+  Value(std::nullptr_t) {}
   Value(const char* text) : data_(std::string(text)) {}
   Value(std::string_view text) : data_(std::string(text)) {}
   Value(std::string text) : data_(std::move(text)) {}
@@ -83,6 +84,8 @@ class Value {
   /// A map's item. `at` throws IncompatibleError where `find` returns null.
   [[nodiscard]] const Value& at(std::string_view key) const;
   [[nodiscard]] const Value* find(std::string_view key) const;
+  void at(std::nullptr_t) const = delete;  // what `at(0)` would mean
+  void find(std::nullptr_t) const = delete;
 
   /// Same type and same content. NaN equals NaN, and 0.0 differs from -0.0.
   bool operator==(const Value& other) const;

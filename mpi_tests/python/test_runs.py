@@ -2,6 +2,7 @@
 
 import os
 import signal
+from contextlib import closing
 
 import pytest
 import torch
@@ -78,7 +79,7 @@ def test_background_saves_beside_the_jobs_own_collectives(directory, overlapped)
 def test_two_groups_save_in_the_background_at_once(ranks, directory):
     for job in ranks(4):
         first = relight.save_async(directory / "a.h5", {"t": torch.ones(10)})
-        with relight.Run(directory / "run", save_every=1, background=True) as run:
+        with closing(relight.Run(directory / "run", save_every=1, background=True)) as run:
             run.track(t=torch.ones(3)).resume()
             run.end_step()
             second = relight.save_async(directory / "b.h5", {"t": torch.ones(9)}, comm=job.comm)

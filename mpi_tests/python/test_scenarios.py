@@ -186,6 +186,8 @@ def test_s11_two_stages_load_as_three(ranks, path):
     for job in ranks(3):
         stage, state = stage_of(layers(6, seed=1), 2 * job.rank, 2 * job.rank + 2)
         relight.load(path, state, comm=job.comm, world="lenient")
-        for own, parameter in zip(stage.parameters(), whole[2 * job.rank :].parameters(), strict=False):
+        for own, parameter in zip(
+            stage.parameters(), whole[2 * job.rank :].parameters(), strict=False
+        ):
             assert own.equal(parameter)
             assert_close(state["adam"].state[own], reference.state[parameter], **EXACTLY)

@@ -75,7 +75,11 @@ def test_strided_shards_lie_where_pytorch_has_them(square, path):
 def test_what_cannot_be_placed_is_refused(square, path):
     def made(local, placements, shape):
         stride = torch.empty(shape).stride()
-        return {"t": DTensor.from_local(local, square, placements, shape=torch.Size(shape), stride=stride)}
+        return {
+            "t": DTensor.from_local(
+                local, square, placements, shape=torch.Size(shape), stride=stride
+            )
+        }
 
     for state, message in [
         (made(torch.ones(2), [Partial(), Replicate()], [2]), "t: a DTensor that is Partial"),
@@ -92,7 +96,10 @@ class Factored(torch.optim.SGD):
 
     def step(self):
         for parameter in self.param_groups[0]["params"]:
-            self.state[parameter] = {"rows": parameter.grad.unsqueeze(-1).clone(), "rate": torch.ones(())}
+            self.state[parameter] = {
+                "rows": parameter.grad.unsqueeze(-1).clone(),
+                "rate": torch.ones(()),
+            }
 
 
 @pytest.mark.parametrize("algorithm", [torch.optim.AdamW, Factored])
@@ -121,7 +128,9 @@ def test_fsdp2_goes_from_2_ranks_to_3_and_to_none(ranks, path, algorithm):
 
 def test_fsdp2_over_tensor_parallelism(square, path):
     plan = {"0": ColwiseParallel(), "1": RowwiseParallel()}
-    model = fully_shard(parallelize_module(mlp(0, (4, 8, 4)), square["tp"], plan), mesh=square["dp"])
+    model = fully_shard(
+        parallelize_module(mlp(0, (4, 8, 4)), square["tp"], plan), mesh=square["dp"]
+    )
     optimizer = torch.optim.Adam(model.parameters())
     step(model, optimizer)
     relight.save(path, {"model": model, "optimizer": optimizer})
@@ -137,7 +146,9 @@ def test_wrappers_leave_no_prefix_and_the_verdict_knows_of_ddp(path):
     plain = nn.ModuleDict({"module": mlp(2), "compiled": mlp(3)})
     assert relight.load(path, {"model": plain, "sgd": torch.optim.SGD(plain.parameters())}).exact
     assert plain["compiled"][0].weight.equal(mlp(1)[0].weight)
-    (reason,) = relight.load(path, {"model": model, "sgd": torch.optim.SGD(model.parameters())}).inexact_because
+    (reason,) = relight.load(
+        path, {"model": model, "sgd": torch.optim.SGD(model.parameters())}
+    ).inexact_because
     assert "find_unused_parameters" in reason
 
 

@@ -6,9 +6,9 @@ from ._config import Config
 from ._convert import convert
 from ._data import DataLoader, Sampler
 from ._errors import CallbackError, DamagedError, Error, IncompatibleError, IoError, UsageError
-from ._options import Background, Every, Keep, Recovery, Signals, Tuning
+from ._options import Background, Interval, IoTuning, Keep, Recovery, Signals
 from ._process import seed_all, set_log_handler
-from ._reports import Best, LoadReport, ResumeReport, Saved, SaveReport, StepResult
+from ._reports import LoadReport, RankedCheckpoint, ResumeReport, Saved, SaveReport, StepResult
 from ._run import Run, catch_signals, find_checkpoint
 from ._streams import StreamBatches, Streams
 from ._world import rank, world_size
@@ -18,19 +18,20 @@ __version__ = _core.version
 
 __all__ = [
     "Background",
-    "Best",
     "CallbackError",
     "Config",
     "DamagedError",
     "DataLoader",
     "Error",
-    "Every",
     "IncompatibleError",
+    "Interval",
     "IoError",
+    "IoTuning",
     "Keep",
     "LoadReport",
     "PendingSave",
     "PerRank",
+    "RankedCheckpoint",
     "Recovery",
     "Renamed",
     "ResumeReport",
@@ -43,7 +44,6 @@ __all__ = [
     "StepResult",
     "StreamBatches",
     "Streams",
-    "Tuning",
     "UsageError",
     "catch_signals",
     "convert",

@@ -10,7 +10,7 @@ from typing import Any, Literal, overload
 from . import _core
 from ._errors import UsageError
 from ._fence import OptimizerFence
-from ._options import Io, Match, NewRanks, Path, Tuning, Verify, for_core
+from ._options import Io, IoTuning, Match, NewRanks, Path, Verify, for_core
 from ._reports import LoadReport, SaveReport, with_path
 from ._state import State
 from ._world import Comm, communicator
@@ -116,7 +116,7 @@ def save(
     step: int = 0,
     io: Io = "auto",
     compare_replicas: bool = True,
-    tuning: Tuning | None = None,
+    tuning: IoTuning | None = None,
 ) -> SaveReport:
     """Writes the objects of `state`, and the process's generators. Collective.
 
@@ -138,7 +138,7 @@ def save_async(
     step: int = 0,
     io: Io = "auto",
     compare_replicas: bool = True,
-    tuning: Tuning | None = None,
+    tuning: IoTuning | None = None,
     overlapped: bool = False,
     when_busy: Literal["wait", "skip"] = "wait",
     memory_bytes: int | None = None,
@@ -161,7 +161,7 @@ def load(
     comm: Comm = None,
     only: Sequence[str] | None = None,
     io: Io = "auto",
-    tuning: Tuning | None = None,
+    tuning: IoTuning | None = None,
 ) -> dict[str, Any]: ...
 
 
@@ -179,7 +179,7 @@ def load(
     new_ranks: NewRanks = "fresh_streams",
     require_exact: bool = False,
     io: Io = "auto",
-    tuning: Tuning | None = None,
+    tuning: IoTuning | None = None,
 ) -> LoadReport: ...
 
 
@@ -196,13 +196,15 @@ def load(
     new_ranks: NewRanks = "fresh_streams",
     require_exact: bool = False,
     io: Io = "auto",
-    tuning: Tuning | None = None,
+    tuning: IoTuning | None = None,
 ) -> LoadReport | dict[str, Any]:
     """Restores the objects of `state` in place, and the process's generators. Collective.
 
     Without `state`, returns what the file holds, whole and on the host, and sets no generator.
     That is local, unless `comm` is given.
     """
+    if only is not None and not only:
+        raise UsageError("`only` names nothing")
     options = for_core(only=only, renames=renames, verify=verify, io=io, tuning=tuning)
     if state is None:
         return _read_whole(os.fsencode(path), communicator(comm or "self"), options)

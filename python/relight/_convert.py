@@ -20,7 +20,11 @@ def convert(source: Path, destination: Path, *, name: str = "model") -> SaveRepo
 
     from ._torch import foreign
 
-    if os.path.exists(destination) and os.path.exists(source) and os.path.samefile(source, destination):
+    if (
+        os.path.exists(destination)
+        and os.path.exists(source)
+        and os.path.samefile(source, destination)
+    ):
         raise UsageError("the source and the destination are the same file")
     found = foreign.read(os.fspath(source))
     is_named = isinstance(found, Mapping) and all(isinstance(key, str) for key in found)

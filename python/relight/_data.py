@@ -102,7 +102,13 @@ class DataLoader(_Position):
 
         self._prefetcher = Prefetcher(dataset, collate_fn, num_workers, loader_options)
         super().__init__(
-            len(dataset), streams, comm, global_batch=global_batch, seed=seed, order=order, tail=tail
+            len(dataset),
+            streams,
+            comm,
+            global_batch=global_batch,
+            seed=seed,
+            order=order,
+            tail=tail,
         )
         self.dataset = dataset
         self._expected: object = None

@@ -14,7 +14,7 @@ NewRanks = Literal["fresh_streams", "copy_rank_0"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Every:
+class Interval:
     """Whichever is set, and whichever comes first."""
 
     steps: int = 0
@@ -36,7 +36,7 @@ class Keep:
 class Recovery:
     """Frequent checkpoints that only serve to lose less work. Two stay."""
 
-    every: int | Every
+    every: int | Interval
     directory: Path | None = None
 
 
@@ -57,7 +57,7 @@ class Signals:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Tuning:
+class IoTuning:
     """What is not set comes from the variables RELIGHT_ALIGNMENT, _THREADS and _HINTS."""
 
     alignment_bytes: int | None = None

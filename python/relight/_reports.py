@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class SaveReport:
     path: Path
     io: str
@@ -21,7 +21,7 @@ class SaveReport:
     """Entries that were not the same on all ranks, and are stored per rank as well."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class LoadReport:
     path: Path
     io: str
@@ -42,7 +42,7 @@ class LoadReport:
         return not self.inexact_because
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ResumeReport:
     resumed: bool
     step: int
@@ -53,21 +53,21 @@ class ResumeReport:
     changed_config: list[str]
 
 
-@dataclass(frozen=True)
-class Best:
+@dataclass(frozen=True, kw_only=True)
+class RankedCheckpoint:
     step: int
     metric: float
     path: Path
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Saved:
     file: SaveReport
     permanent: bool
-    best: Best | None
+    best: RankedCheckpoint | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class StepResult:
     stop: bool
     """Leave the loop and call `finish`."""
@@ -82,8 +82,10 @@ def with_path(fields: dict[str, Any]) -> dict[str, Any]:
 def saved_from(fields: dict[str, Any] | None) -> Saved | None:
     if fields is None:
         return None
-    best = fields["best"] and Best(**with_path(fields["best"]))
-    return Saved(SaveReport(**with_path(fields["file"])), fields["permanent"], best)
+    best = fields["best"] and RankedCheckpoint(**with_path(fields["best"]))
+    return Saved(
+        file=SaveReport(**with_path(fields["file"])), permanent=fields["permanent"], best=best
+    )
 
 
 def resume_report_from(fields: dict[str, Any]) -> ResumeReport:

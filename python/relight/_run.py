@@ -15,15 +15,15 @@ from ._errors import UsageError
 from ._fence import OptimizerFence
 from ._options import (
     Background,
-    Every,
+    Interval,
     Io,
+    IoTuning,
     Keep,
     Match,
     NewRanks,
     Path,
     Recovery,
     Signals,
-    Tuning,
     Verify,
     for_core,
 )
@@ -49,7 +49,7 @@ class Run:
         directory: Path | None,
         *,
         comm: Comm = None,
-        save_every: int | Every | None = None,
+        save_every: int | Interval | None = None,
         save_at: Sequence[int] = (),
         stop_at_step: int | None = None,
         keep: Keep | None = None,
@@ -64,9 +64,11 @@ class Run:
         trial: str | None = None,
         io: Io = "auto",
         compare_replicas: bool = True,
-        tuning: Tuning | None = None,
+        tuning: IoTuning | None = None,
         lock_timeout: float | None = None,
     ) -> None:
+        if directory == "":
+            raise UsageError("the directory's name is empty; None turns checkpointing off")
         chosen = Background() if background is True else background or None
         options = for_core(
             save_every=save_every,
@@ -175,7 +177,7 @@ class Run:
         if self._hook:
             core.fence()  # a gradient scaler may have skipped the optimizer's step
         stop, saved = core.end_step()
-        return StepResult(stop, saved_from(saved)) if stop or saved else _GO_ON
+        return StepResult(stop=stop, saved=saved_from(saved)) if stop or saved else _GO_ON
 
     def stop_requested(self) -> bool:
         """Whether the next `end_step` will say stop, so that a long validation can be cut short."""
@@ -203,12 +205,6 @@ class Run:
     def close(self) -> None:
         """Frees the lock and abandons a background save. Local, and it does not save."""
         self._hook = self._parts = None
-
-    def __enter__(self) -> "Run":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def _open(self) -> tuple[_core.Run, State]:
         if self._parts is None:

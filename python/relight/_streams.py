@@ -14,7 +14,7 @@ from ._world import Comm, communicator
 
 
 class StreamBatches(NamedTuple):
-    """This rank's part of one step."""
+    """This rank's part of one step. A tuple only so that PyTorch's loader pins its tensors."""
 
     samples: int
     """In the global batch."""

@@ -6,7 +6,6 @@ object is to become, with tensors that the core fills later.
 
 import collections
 import sys
-
 from typing import TYPE_CHECKING, Any
 
 from . import _arrays, _generators
@@ -118,7 +117,11 @@ class Walk:
 
     def _declare_data(self, live: Any, entry: Entry, is_state_dict: bool) -> Any:
         if self.kind_of_part(live):  # what a state_dict has returned
-            return self.load_part(live, entry, None, True) if entry.loading else self._declare(live, entry)
+            return (
+                self.load_part(live, entry, None, True)
+                if entry.loading
+                else self._declare(live, entry)
+            )
         flat = not is_state_dict and self._is_flat(live)
         record = entry
         if entry.loading:
@@ -208,6 +211,3 @@ class Walk:
         if kind == "array" or self.torch is None:
             return _arrays.allocate(dtype, shape)
         return self.torch.allocate(dtype, shape, None if self.whole_file else kind)
-
-
-

@@ -146,7 +146,11 @@ Result written(const std::filesystem::path& out, std::size_t tensors,
 Result export_weights(const std::string& checkpoint, const std::string& out,
                       const ExportOptions& options) {
   require_free(out, options.overwrite);
-  return Export(find_checkpoint(checkpoint), options).write(out);
+  const std::filesystem::path source = find_checkpoint(checkpoint);
+  std::error_code absent;
+  if (std::filesystem::equivalent(source, out, absent))
+    throw UsageError(cat(quote(out), " is the checkpoint itself"));
+  return Export(source, options).write(out);
 }
 
 }  // namespace relight::cli

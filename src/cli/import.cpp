@@ -32,9 +32,12 @@ class CrashGuard {
     ::sigaltstack(&stack, nullptr);
     struct sigaction action{};
     action.sa_handler = end_command;
-    action.sa_flags = SA_ONSTACK;
+    action.sa_flags = SA_ONSTACK | SA_RESTART;
     for (const int signal : signals) ::sigaction(signal, &action, nullptr);
-    note_progress();
+    // Of the processor's time, so a slow disk does not count. It allows for the largest layout.
+    const timeval patience{.tv_sec = 120, .tv_usec = 0};
+    const itimerval checks{patience, patience};
+    ::setitimer(ITIMER_VIRTUAL, &checks, nullptr);
   }
 
   ~CrashGuard() {
@@ -48,13 +51,6 @@ class CrashGuard {
   CrashGuard(const CrashGuard&) = delete;
   CrashGuard& operator=(const CrashGuard&) = delete;
 
-  /// The limit is on the processor's time, so a slow disk does not count. It allows for listing
-  /// the most datasets that a checkpoint may have.
-  static void note_progress() {
-    const itimerval limit{.it_interval = {}, .it_value = {.tv_sec = 300, .tv_usec = 0}};
-    ::setitimer(ITIMER_VIRTUAL, &limit, nullptr);
-  }
-
  private:
   static constexpr std::array signals = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGVTALRM};
 
@@ -64,7 +60,8 @@ class CrashGuard {
     std::string temporary;
   };
 
-  static void end_command(int /*signal*/) {
+  static void end_command(int signal) {
+    if (signal == SIGVTALRM && exchange::hdf5_has_progressed.exchange(false)) return;
     ::unlink(last_words.temporary.c_str());
     [[maybe_unused]] const auto said =
         ::write(STDERR_FILENO, last_words.on_stderr.data(), last_words.on_stderr.size()) +
@@ -76,14 +73,12 @@ class CrashGuard {
   std::vector<char> stack_ = std::vector<char>(1 << 17);
 };
 
-void show_progress(exchange::Source& source, Progress& progress, bool is_guarded) {
+void show_progress(exchange::Source& source, Progress& progress) {
   for (exchange::SourceTensor& tensor : source.tensors) {
-    tensor.read = [read = std::move(tensor.read), &progress,
-                   is_guarded](const exchange::TakeBytes& take) {
+    tensor.read = [read = std::move(tensor.read), &progress](const exchange::TakeBytes& take) {
       read([&](std::string_view bytes) {
         take(bytes);
         progress.add(bytes.size());
-        if (is_guarded) CrashGuard::note_progress();
       });
     };
   }
@@ -109,7 +104,7 @@ Result import_weights(const std::string& from, const std::string& out,
   for (const exchange::SourceTensor& tensor : source.tensors)
     bytes += byte_count(tensor.dtype, tensor.shape);
   Progress progress("reading " + from, bytes);
-  show_progress(source, progress, is_hdf5);
+  show_progress(source, progress);
   try {
     exchange::write_checkpoint(source, temporary.path());
     // An edit may have made the metadata contradict itself.

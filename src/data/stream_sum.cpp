@@ -47,7 +47,7 @@ void add_to(T* __restrict sums, const T* __restrict more, std::size_t count) {
 
 }  // namespace
 
-template <std::floating_point T>
+template <class T>
 class StreamSum<T>::Impl {
  public:
   Impl(const Streams& streams, std::size_t size)
@@ -190,21 +190,21 @@ class StreamSum<T>::Impl {
   std::vector<detail::Buffer> slices_;
 };
 
-template <std::floating_point T>
+template <class T>
 StreamSum<T>::StreamSum(const Streams& streams, std::size_t size)
     : impl_(std::make_shared<Impl>(streams, size)) {}
 
-template <std::floating_point T>
+template <class T>
 void StreamSum<T>::add_parts(int stream, std::span<const std::span<const T>> parts) {
   impl_->add(stream, parts);
 }
 
-template <std::floating_point T>
+template <class T>
 std::span<const T> StreamSum<T>::total() {
   return detail::collectively([&] { return impl_->total(); });
 }
 
-template <std::floating_point T>
+template <class T>
 void StreamSum<T>::clear() {
   impl_->clear();
 }

@@ -75,11 +75,16 @@ void Hdf5File::add_group(const std::string& path, std::vector<std::string>& ance
                            note, &links, H5P_DEFAULT),
         "list /" + path);
   links_seen_ += links.size();
-  if (links_seen_ > most_entries || std::ssize(ancestors) > deepest_value)
+  name_bytes_ += links.size() * path.size();
+  if (links_seen_ > most_entries || name_bytes_ > longest_document_bytes ||
+      std::ssize(ancestors) > deepest_value)
     throw IncompatibleError("it has more datasets, or deeper groups, than a checkpoint may");
   for (const auto& [name, is_hard] : links) {
     // HDF5 never writes such a name, and would follow it like a path.
     if (name.find('/') != std::string::npos) throw DamagedError("a name has a slash in it");
+    if (path.size() + name.size() > 2 * longest_name_bytes)
+      throw IncompatibleError("a name is longer than the limit");
+    hdf5_has_progressed = true;
     if (!is_hard) {
       links_.push_back(path + name);
       continue;
@@ -158,6 +163,7 @@ ReadBytes Hdf5File::elements(const std::string& path, std::uint64_t first,
         check(H5Dread(dataset, h5::element_type(dtype), h5::dataspace(box.extent), space,
                       H5P_DEFAULT, bytes),
               action);
+        hdf5_has_progressed = true;
         take({bytes, size});
       }
     });

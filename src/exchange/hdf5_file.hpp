@@ -46,6 +46,7 @@ class Hdf5File : public std::enable_shared_from_this<Hdf5File> {
   std::map<std::string, Dataset> datasets_;
   std::vector<std::string> links_;
   std::uint64_t links_seen_ = 0;
+  std::uint64_t name_bytes_ = 0;
 };
 
 }  // namespace relight::exchange

@@ -15,6 +15,11 @@ namespace {
 
 using namespace detail;
 
+/// Someone who adds a dataset by hand may not know that names are escaped.
+std::string escaped(std::string_view part) {
+  return escape(unescape(part)) == part ? std::string(part) : escape(part);
+}
+
 /// The datasets below `group`, with dots between the parts of a key. Without `tracked`, the first
 /// part is the tracked name, and all are escaped already.
 void add_tensors(const Hdf5File& file, const std::string& group,
@@ -27,11 +32,11 @@ void add_tensors(const Hdf5File& file, const std::string& group,
       continue;
     }
     std::string key = path.substr(group.size());
-    std::string name = escape(tracked ? *tracked : unescape(tracked_part(key)));
+    std::string name = tracked ? escape(*tracked) : escaped(tracked_part(key));
     if (const auto rest = tracked ? key : key_part(key)) {
       key = std::string(*rest);
       std::ranges::replace(key, '/', '.');
-      name += "/" + escape(tracked ? key : unescape(key));
+      name += "/" + (tracked ? escape(key) : escaped(key));
     }
     source.tensors.push_back({name, *dataset.dtype, dataset.shape,
                               file.elements(path, 0, element_count(dataset.shape)),
@@ -63,6 +68,7 @@ class EditedCheckpoint {
     add_tensors(file_, "state/", std::nullopt, source_);
     Contents& rest = source_.rest;
     rest.summary.step = numbers<std::int64_t>(dataset::step, nullptr).at(0);
+    note_if_changed(dataset::step, Packer().put(rest.summary.step).take());
     rest.values = document(dataset::values).map();
     rest.entries = EntryLists::from_value(document(dataset::entries));
     if (file_.datasets().contains(relative(dataset::config)))
@@ -76,8 +82,22 @@ class EditedCheckpoint {
  private:
   static std::string relative(const char* path) { return path + 1; }
 
-  [[nodiscard]] Value document(const char* path) const {
-    return from_json(file_.text(relative(path)));
+  Value document(const char* path) {
+    std::string json = file_.text(relative(path));
+    Value parsed = from_json(json);
+    note_if_changed(path, std::move(json));
+    return parsed;
+  }
+
+  void note_if_changed(const char* path, std::string bytes) {
+    const Value* saved = extent_list_.at("sections").find(path);
+    if (saved != nullptr && saved->list().size() == 3) {
+      const std::uint64_t padded =
+          std::min(saved->list()[1].as<std::uint64_t>(), longest_document_bytes);
+      bytes.resize(std::max(bytes.size(), padded));
+      if (saved->list()[2] == Value(crc32(bytes))) return;
+    }
+    source_.notes.push_back(cat("changed since it was saved: ", path));
   }
 
   /// A column, or else the scalar.
@@ -127,21 +147,24 @@ class EditedCheckpoint {
   }
 
   void compare_with_index() {
+    const auto name_bytes =
+        std::min(extent_list_.at("index_name_bytes").as<std::uint64_t>(), longest_name_bytes);
     const std::string names =
-        file_.column(relative(dataset::index), "name", h5::string_type(longest_name_bytes));
+        file_.column(relative(dataset::index), "name", h5::string_type(name_bytes));
     const std::string types =
         file_.column(relative(dataset::index), "type", h5::string_type(IndexWidths::type_bytes));
     std::map<std::string_view, std::pair<std::optional<DType>, std::uint32_t>> saved;
     Unpacker name(names);
     Unpacker type(types);
     for (const std::uint32_t crc : numbers<std::uint32_t>(dataset::index, "crc32"))
-      saved[name.get_padded(longest_name_bytes)] = {
-          dtype_named(type.get_padded(IndexWidths::type_bytes)), crc};
+      saved[name.get_padded(name_bytes)] = {dtype_named(type.get_padded(IndexWidths::type_bytes)),
+                                            crc};
 
     for (SourceTensor& tensor : source_.tensors) {
       const auto row = saved.extract(tensor.name);
       if (!row) {
-        source_.notes.push_back("added: " + tensor.name);
+        source_.notes.push_back(
+            cat("added: ", tensor.name, ", a ", describe(tensor.dtype, tensor.shape)));
         continue;
       }
       // HDF5 holds some 8-bit floats as bytes.
@@ -181,6 +204,7 @@ class EditedCheckpoint {
 
   const Hdf5File& file_;
   Source& source_;
+  Value extent_list_ = from_json(file_.text(relative(dataset::extent_list)));
 };
 
 }  // namespace

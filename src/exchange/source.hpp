@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <filesystem>
 #include <functional>
 #include <string>
@@ -43,6 +44,9 @@ struct Source {
 
 /// A file, an index of several, or a directory that holds either. The keys go below `tracked`.
 Source read_safetensors(const std::filesystem::path& path, const std::string& tracked);
+
+/// Set whenever HDF5 has read something. A malformed file can make it loop.
+inline std::atomic<bool> hdf5_has_progressed = false;
 
 bool is_hdf5(const std::filesystem::path& path);
 /// A checkpoint keeps its names. In another file, the datasets' paths become keys below `tracked`.

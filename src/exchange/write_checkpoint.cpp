@@ -10,6 +10,7 @@
 #include "state/dtype.hpp"
 #include "state/json.hpp"
 #include "state/names.hpp"
+#include "state/tensor_bytes.hpp"
 
 namespace relight::exchange {
 namespace {
@@ -55,6 +56,18 @@ std::uint32_t copy_bytes(const ReadBytes& read, const File& file, std::uint64_t 
     offset += bytes.size();
   });
   return crc;
+}
+
+bool is_finite(const RankDocument& document, const File& file, std::uint64_t row_offset) {
+  bool finite = true;
+  for (const auto& [name, tensor] : document.tensors) {
+    const DType dtype = tensor.dtype;
+    const std::uint64_t start = row_offset + tensor.offset;
+    for_each_block({start, start + byte_count(dtype, tensor.shape)}, block_bytes, [&](Range block) {
+      finite = finite && all_finite(dtype, file.read_at(block.begin, block.size()));
+    });
+  }
+  return finite;
 }
 
 Sections documents_of(const Contents& contents) {
@@ -107,9 +120,9 @@ void write_checkpoint(Source& source, const std::filesystem::path& temporary) {
   file.write_at(layout.datasets.at(dataset::rank_documents).offset, documents);
   for (std::size_t rank = 0; rank < source.ranks.size(); ++rank) {
     Extent& own = contents.rows[rank].tensors;
-    own.crc = copy_bytes(source.ranks[rank].read_tensors, file,
-                         layout.datasets.at(dataset::rank_tensors).offset + own.offset,
-                         DType::uint8, finite);
+    const std::uint64_t start = layout.datasets.at(dataset::rank_tensors).offset + own.offset;
+    own.crc = copy_bytes(source.ranks[rank].read_tensors, file, start, DType::uint8, finite);
+    finite = finite && is_finite(source.ranks[rank].document, file, start);
   }
   sections[dataset::index] = encode_index(contents.tensors, layout.index_widths);
   sections[dataset::rank_rows] = encode_rank_rows(contents.rows);

@@ -47,7 +47,7 @@ Stored read_stored(const std::filesystem::path& directory) {
       stored = {{run_id, fields.at("file_name").string(), fields.at("recovery_root").string(),
                  fields.at("recovery_name").string()},
                 fields.at("home").string()};
-      if (!from_hex(run_id) || !from_hex(stored.settings.recovery_name))
+      if (run_id.empty() || !from_hex(run_id) || !from_hex(stored.settings.recovery_name))
         throw_not_a("a run's id", fields);
       static_cast<void>(NameTemplate(stored.settings.file_name));
     });

@@ -17,7 +17,7 @@ void append_event(const std::filesystem::path& directory, std::string_view event
   fields["version"] = control_version;
   fields["event"] = event;
   fields["time"] = format_time(unix_time());
-  File file(directory / in_run::events, O_RDWR | O_CREAT);
+  File file(directory / in_run::events, O_RDWR | O_CREAT | O_NOFOLLOW);
   const std::uint64_t size = file.size();
   const bool after_broken_line = size > 0 && file.read_at(size - 1, 1) != "\n";
   file.write_at(size, cat(after_broken_line ? "\n" : "", to_json(std::move(fields)), '\n'));

@@ -78,7 +78,7 @@ std::string describe_holder(const File& file) {
 
 DirectoryLock::DirectoryLock(const std::filesystem::path& directory,
                              std::chrono::milliseconds timeout)
-    : file_(directory / in_run::lock, O_RDWR | O_CREAT) {
+    : file_(directory / in_run::lock, O_RDWR | O_CREAT | O_NOFOLLOW) {
   if (!try_lock()) {
     if (timeout.count() > 0) {
       log_info(cat("waiting for ", describe_holder(file_), " to leave ", quote(directory)));

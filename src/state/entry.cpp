@@ -99,8 +99,8 @@ std::string Entry::name() const {
   return detail::escape(tracked_->name) + (key ? "/" + detail::escape(*key) : "");
 }
 
-void Entry::keep_alive(std::shared_ptr<const void> object) const {
-  walk_->sink_->kept_alive.push_back(std::move(object));
+void detail::keep_alive(const Entry& entry, std::shared_ptr<const void> object) {
+  entry.walk_->sink().kept_alive.push_back(std::move(object));
 }
 
 void Entry::name_errors(const std::function<void()>& action) const {

@@ -203,7 +203,15 @@ Value from_json(std::string_view text) {
 }
 
 std::string to_plain_json(const Value& value, int indent) {
-  return encode(value, Dialect::plain).dump(indent);
+  std::string text = encode(value, Dialect::plain).dump(indent);
+  // JSON lets some characters stand that a terminal would act on.
+  const auto is_printable = [](std::string line) {
+    std::erase(line, '\n');
+    return printable(line) == line;
+  };
+  return is_printable(text)
+             ? text
+             : encode(value, Dialect::plain).dump(indent, ' ', /*ensure_ascii=*/true);
 }
 
 Value from_plain_json(std::string_view text) { return ValueBuilder::parse(text, Dialect::plain); }

@@ -8,6 +8,8 @@
 namespace relight {
 namespace {
 
+constexpr std::int64_t schema_version = 1;
+
 struct Counter {
   const char* name;
   std::int64_t TrainState::* member;

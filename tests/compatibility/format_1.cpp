@@ -61,7 +61,7 @@ struct Sample {
   }
 
   void add_tensor(const std::string& name, DType dtype, const Shape& shape, int seed,
-                  const std::optional<Placement>& placement) {
+                  const Placement& placement) {
     std::size_t size = element_bytes(dtype);
     for (const std::int64_t extent : shape) size *= extent;
     Bytes& bytes = tensors[name] = Bytes(size);

@@ -29,7 +29,9 @@ def workplace(tmp_path, monkeypatch):
 
 
 def command(*arguments, status=0, **options):
-    done = subprocess.run([BIN / "relight", *arguments, "--json"], capture_output=True, text=True, **options)
+    done = subprocess.run(
+        [BIN / "relight", *arguments, "--json"], capture_output=True, text=True, **options
+    )
     assert done.returncode == status, done.stderr
     assert not [name for name in os.listdir() if name.endswith(".tmp")]
     return json.loads(done.stdout)
@@ -42,7 +44,10 @@ def refusal(source, status=3):
 
 
 def as_bytes(tensors):
-    return {key: (t.dtype, t.shape, t.reshape(-1).view(torch.uint8).tolist()) for key, t in tensors.items()}
+    return {
+        key: (t.dtype, t.shape, t.reshape(-1).view(torch.uint8).tolist())
+        for key, t in tensors.items()
+    }
 
 
 def of_every_type():
@@ -61,6 +66,7 @@ def test_every_type_goes_in_and_comes_out():
     command("export", "a.h5", "out.safetensors", "--only", "my net")
     assert as_bytes(safetensors.torch.load_file("out.safetensors")) == as_bytes(tensors)
     assert "exists" in command("export", "a.h5", "a.h5", status=2)["error"]
+    assert "itself" in command("export", "a.h5", "./a.h5", "--force", status=2)["error"]
     command("export", "a.h5", "out.safetensors", "--force")
     assert "my net.int8" in safetensors.torch.load_file("out.safetensors")
 
@@ -77,9 +83,15 @@ def test_rounding_is_pytorchs(name):
         "double": torch.randn(1 << 21, dtype=torch.float64) * 1e5,
     }
     relight.save("a.h5", {"model": weights | {"count": torch.arange(3)}})
-    notes = command("export", "a.h5", "out.safetensors", "--only", "model", "--dtype", name)["notes"]
-    expected = {key: tensor.to(dtype) for key, tensor in weights.items()} | {"count": torch.arange(3)}
-    assert_close(safetensors.torch.load_file("out.safetensors"), expected, rtol=0, atol=0, equal_nan=True)
+    notes = command("export", "a.h5", "out.safetensors", "--only", "model", "--dtype", name)[
+        "notes"
+    ]
+    expected = {key: tensor.to(dtype) for key, tensor in weights.items()} | {
+        "count": torch.arange(3)
+    }
+    assert_close(
+        safetensors.torch.load_file("out.safetensors"), expected, rtol=0, atol=0, equal_nan=True
+    )
     assert any("now infinite" in note for note in notes) == (name == "float16")
 
 
@@ -93,10 +105,17 @@ def test_export_takes_a_runs_best_and_verifies_it():
         run.report(loss=loss)
         run.end_step()
     run.finish()
-    assert command("export", "run@best", "a.safetensors")["notes"] == ["left out, as they are no tensors: progress"]
+    assert command("export", "run@best", "a.safetensors")["notes"] == [
+        "left out, as they are no tensors: progress"
+    ]
     found = safetensors.torch.load_file("a.safetensors")
-    assert found["model.0.weight"].equal(torch.ones(3, 3)) and found["model.1.weight"].equal(torch.ones(3, 3))
-    assert "but under model" in command("export", "run", "b.safetensors", "--only", "modle", status=2)["error"]
+    assert found["model.0.weight"].equal(torch.ones(3, 3)) and found["model.1.weight"].equal(
+        torch.ones(3, 3)
+    )
+    assert (
+        "but under model"
+        in command("export", "run", "b.safetensors", "--only", "modle", status=2)["error"]
+    )
     with h5py.File("run/last.h5") as file:
         offset = file["state/model/1.bias"].id.get_offset()
     with open("run/last.h5", "r+b") as file:
@@ -118,13 +137,27 @@ def test_both_ways_take_less_memory_than_one_tensor():
     assert relight.load("c.h5")["model"]["large"].equal(large)
 
 
+def test_names_never_reach_a_terminal_as_they_are():
+    relight.save("a.h5", {"\x1b[2J": {"\x9b2J": torch.ones(1)}, "note": "\x9b\x7f\x1b"})
+    for words in (
+        ["show", "a.h5"],
+        ["export", "a.h5", "b", "--force"],
+        ["export", "a.h5", "c", "--only", "x"],
+    ):
+        for form in ([], ["--json"]):
+            done = subprocess.run([BIN / "relight", *words, *form], capture_output=True, text=True)
+            assert (said := done.stdout + done.stderr) and said.replace("\n", "").isprintable()
+
+
 def test_a_sharded_set_by_its_index_or_its_directory():
     os.mkdir("set")
     safetensors.torch.save_file({"a": torch.ones(2), "stray": torch.ones(1)}, "set/1.safetensors")
     safetensors.torch.save_file({"b": torch.zeros(3)}, "set/2.safetensors")
 
     def write_index(**weight_map):
-        with open("set/model.safetensors.index.json", "w", encoding="utf-8-sig", newline="\r\n") as file:
+        with open(
+            "set/model.safetensors.index.json", "w", encoding="utf-8-sig", newline="\r\n"
+        ) as file:
             json.dump({"metadata": {}, "weight_map": weight_map}, file, indent=1)
 
     write_index(a="1.safetensors", b="2.safetensors")
@@ -191,13 +224,19 @@ def test_plain_hdf5():
         file.create_dataset("layers/0/weight", data=large, chunks=(100, 100), compression="gzip")
         file["tied"] = file["layers/0/weight"]
         file["layers/up"] = file["/"]
-        arrays = {"big": np.arange(3, dtype=">i4"), "flag": np.array(True), "z": np.array([1j], "c8")}
+        arrays = {
+            "big": np.arange(3, dtype=">i4"),
+            "flag": np.array(True),
+            "z": np.array([1j], "c8"),
+        }
         file.update(arrays | {"half": np.ones(2, "f2"), "none": np.ones((0, 2)), "note": "text"})
         file["outside"] = h5py.ExternalLink("other.h5", "/")
     notes = command("import", "plain.h5", "a.h5")["notes"]
     assert len(notes) == 2 and "'note'" in notes[0] and "'outside'" in notes[1]
     found = relight.load("a.h5")["model"]
-    assert found["layers.0.weight"].equal(torch.from_numpy(large)) and found["tied"].equal(found["layers.0.weight"])
+    assert found["layers.0.weight"].equal(torch.from_numpy(large)) and found["tied"].equal(
+        found["layers.0.weight"]
+    )
     assert all(found[name].tolist() == array.tolist() for name, array in arrays.items())
     assert found["half"].dtype == torch.float16 and os.path.getsize("a.h5") < 1.1 * large.nbytes
 
@@ -223,7 +262,12 @@ def test_malformed_hdf5_never_crashes_the_command():
             file.write(broken)
         words = [BIN / "relight", "import", "broken.h5", "a.h5", "--force", "--json"]
         limit = (resource.RLIMIT_FSIZE, (1 << 26, 1 << 26))
-        done = subprocess.run(words, capture_output=True, restore_signals=False, preexec_fn=lambda limit=limit: resource.setrlimit(*limit))
+        done = subprocess.run(
+            words,
+            capture_output=True,
+            restore_signals=False,
+            preexec_fn=lambda limit=limit: resource.setrlimit(*limit),
+        )
         statuses.add(done.returncode)
         assert ("error" in json.loads(done.stdout)) == (done.returncode != 0)
     assert 3 in statuses and statuses <= {0, 2, 3}
@@ -231,7 +275,9 @@ def test_malformed_hdf5_never_crashes_the_command():
 
 def test_an_edited_or_repacked_checkpoint_resumes():
     def train(folder, *flags):
-        job = launch(2, "relight-train", "--dir", folder, "--data", __file__, "--save-every", 0, *flags)
+        job = launch(
+            2, "relight-train", "--dir", folder, "--data", __file__, "--save-every", 0, *flags
+        )
         assert job.returncode == 0, job.stderr
 
     train("run", "--steps", 2)
@@ -244,7 +290,9 @@ def test_an_edited_or_repacked_checkpoint_resumes():
         values = json.loads(file["meta/values"][()]) | {"schedule/step_count": 50}
         del file["meta/values"]
         file["meta/values"] = json.dumps(values)
-    assert command("import", "repacked.h5", "edited.h5")["notes"] == ["changed since it was saved: model/norm.bias"]
+    assert command("import", "repacked.h5", "edited.h5")["notes"] == [
+        f"changed since it was saved: {name}" for name in ("/meta/values", "model/norm.bias")
+    ]
     train("next", "--steps", 3, "--from", "./edited.h5")
     resumed = relight.load("next/last.h5")
     assert resumed["model"]["norm.bias"].min() > 6.9 and resumed["schedule"]["step_count"] == 51
@@ -259,10 +307,10 @@ relight.save("a.h5", {"norm": norm, "eight": eight, "old": torch.ones(1)})
     assert launch(2, sys.executable, "-c", code).returncode == 0
     with h5py.File("a.h5", "r+") as file:
         file["state/norm/mean"][...] = 5
-        file.move("state/old", "state/new")
+        file.move("state/old", "state/top5%")
     assert len(command("import", "a.h5", "b.h5")["notes"]) == 3
     found = relight.load("b.h5")
-    assert found["norm"]["mean"].tolist() == [5, 5] and sorted(found) == ["eight", "new", "norm"]
+    assert found["norm"]["mean"].tolist() == [5, 5] and sorted(found) == ["eight", "norm", "top5%"]
     assert found["eight"].dtype == torch.float8_e4m3fn
 
 
@@ -282,7 +330,9 @@ def trained():
 def test_convert_takes_torch_save():
     model, optimizer = trained()
     torch.save(model.state_dict(), "weights.pt")
-    torch.save({"model": model.state_dict(), "optimizer": optimizer.state_dict(), "epoch": 3}, "all.pt")
+    torch.save(
+        {"model": model.state_dict(), "optimizer": optimizer.state_dict(), "epoch": 3}, "all.pt"
+    )
     relight.convert("weights.pt", "weights.h5")
     relight.convert("all.pt", "all.h5")
     assert_close(relight.load("weights.h5"), {"model": dict(model.state_dict())})

@@ -1,5 +1,6 @@
 """Whole Python jobs: launchers, kills, and files that cross to and from C++."""
 
+import json
 import os
 import random
 import signal
@@ -32,7 +33,9 @@ def command(launcher, ranks, *arguments):
 
 def job(launcher, ranks, *arguments, env=None):
     env = os.environ | {"GLOO_SOCKET_IFNAME": "lo"} | (env or {})
-    return subprocess.run(command(launcher, ranks, *arguments), capture_output=True, text=True, timeout=300, env=env)
+    return subprocess.run(
+        command(launcher, ranks, *arguments), capture_output=True, text=True, timeout=300, env=env
+    )
 
 
 def children_of(process):
@@ -52,7 +55,9 @@ def test_a_killed_job_ends_with_the_same_bits(tmp_path, launcher, ranks, flags):
         return training_state(tmp_path / folder / "last.h5")
 
     calm = train("calm")
-    doomed = subprocess.Popen(command(launcher, ranks, *TRAIN, "--dir", tmp_path / "killed", *flags, "--workers", 1))
+    doomed = subprocess.Popen(
+        command(launcher, ranks, *TRAIN, "--dir", tmp_path / "killed", *flags, "--workers", 1)
+    )
     while not (tmp_path / "killed/last.h5").exists():
         assert doomed.poll() is None
         time.sleep(0.002)
@@ -71,7 +76,11 @@ def test_the_example_under_plain_python_stops_and_tells_errors(tmp_path):
     flags = [*TRAIN, "--dir", tmp_path, "--streams", 3]
     assert job("python", 1, *flags, "--stop-after", 2).returncode == 75
     refused = job("python", 1, *flags, "model.width=32")
-    assert refused.returncode == 1 and "does not fit" in refused.stderr and "Traceback" not in refused.stderr
+    assert (
+        refused.returncode == 1
+        and "does not fit" in refused.stderr
+        and "Traceback" not in refused.stderr
+    )
 
 
 WITHOUT_TORCH = """
@@ -133,7 +142,12 @@ def twin():
 
 
 def twin_step(state):
-    drawn = [random.gauss(), state["pcg"].random(), state["legacy"].normal(), *next(state["sampler"])]
+    drawn = [
+        random.gauss(),
+        state["pcg"].random(),
+        state["legacy"].normal(),
+        *next(state["sampler"]),
+    ]
     state["optimizer"].zero_grad()
     state["model"](torch.randn(2, 3, dtype=torch.float64)).square().sum().backward()
     state["optimizer"].step()
@@ -152,7 +166,11 @@ def test_training_crosses_between_the_languages(tmp_path):
     state = twin()
     report = relight.load(first, state)
     assert (report.missing, report.unused) == (["relight/numpy_random"], [])
-    assert not [reason for reason in report.inexact_because if "threads" not in reason and "numpy" not in reason]
+    assert not [
+        reason
+        for reason in report.inexact_because
+        if "threads" not in reason and "numpy" not in reason
+    ]
     assert state["optimizer"].param_groups[0]["betas"] == (0.8, 0.9)
     assert_same_step(twin_step(state), after_first)
 
@@ -170,3 +188,20 @@ def test_seed_all_gives_the_streams_of_cpp(tmp_path):
     relight.seed_all(11)
     torch.randn(5, dtype=torch.float64)
     assert torch.randn(5, dtype=torch.float64).tolist() == expected
+
+
+def test_the_first_releases_python_program_and_file(tmp_path):
+    folder = ROOT / "tests/compatibility"
+    subprocess.run(
+        [sys.executable, folder / "api_1.py", "check", folder / "format_1/python.h5"],
+        cwd=tmp_path,
+        check=True,
+    )
+
+
+def test_the_first_releases_libtorch_file():
+    path = ROOT / "tests/compatibility/format_1/libtorch.h5"
+    expected = json.loads(path.with_suffix(".json").read_text())
+    assert_same_step(probe("torch_probe", "train_twin", {"load": path})[0], expected)
+    relight.load(path, state := twin())
+    assert_same_step(twin_step(state), expected)

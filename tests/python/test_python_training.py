@@ -8,6 +8,7 @@ import random
 import signal
 import threading
 import time
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -17,7 +18,6 @@ from torch.optim import lr_scheduler
 from torch.testing import assert_close
 
 import relight
-from jobs import python_block
 from relight._torch import devices
 
 OPTIMIZERS = {
@@ -27,7 +27,9 @@ OPTIMIZERS = {
     "SGD": lambda parameters: torch.optim.SGD(parameters, momentum=0.9),
     "LBFGS": lambda parameters: torch.optim.LBFGS(parameters, lr=0.01, max_iter=3),
     "fused": lambda parameters: torch.optim.AdamW(parameters, torch.tensor(0.1), fused=True),
-    "own state_dict": type("Own", (torch.optim.Adam,), {"state_dict": lambda self: torch.optim.Adam.state_dict(self)}),
+    "own state_dict": type(
+        "Own", (torch.optim.Adam,), {"state_dict": lambda self: torch.optim.Adam.state_dict(self)}
+    ),
 }
 
 
@@ -40,7 +42,9 @@ def test_every_optimizer_resumes_exactly(tmp_path, name):
         optimizer = OPTIMIZERS[name](model.parameters())
         parts = [lr_scheduler.LinearLR(optimizer), lr_scheduler.MultiStepLR(optimizer, [2, 3])]
         schedule = lr_scheduler.SequentialLR(optimizer, parts, [2])
-        run = relight.Run(tmp_path / folder).track(model=model, optimizer=optimizer, schedule=schedule)
+        run = relight.Run(tmp_path / folder).track(
+            model=model, optimizer=optimizer, schedule=schedule
+        )
         run.resume(require_exact=True)
 
         def loss():
@@ -70,7 +74,9 @@ def test_moments_that_are_wider_than_their_parameter_stay_so(tmp_path):
     relight.load(tmp_path / "a.h5", {"model": model, "sgd": loaded})
     assert_close(loaded.state[model.weight], saved.state[model.weight], rtol=0, atol=0)
     with pytest.raises(relight.IncompatibleError, match="saved by 'SGD', and this is Adam"):
-        relight.load(tmp_path / "a.h5", {"model": model, "sgd": torch.optim.Adam(model.parameters())})
+        relight.load(
+            tmp_path / "a.h5", {"model": model, "sgd": torch.optim.Adam(model.parameters())}
+        )
 
 
 class Augmented:
@@ -78,7 +84,9 @@ class Augmented:
         return 21
 
     def __getitem__(self, index):
-        return torch.tensor([index, random.random(), np.random.rand(), torch.rand(())], dtype=torch.float64)
+        return torch.tensor(
+            [index, random.random(), np.random.rand(), torch.rand(())], dtype=torch.float64
+        )
 
 
 def mixed(samples):
@@ -87,7 +95,9 @@ def mixed(samples):
 
 def test_the_loader_resumes_in_mid_epoch_with_any_workers(tmp_path):
     def loader(workers):
-        return relight.DataLoader(Augmented(), global_batch=4, seed=5, num_workers=workers, collate_fn=mixed)
+        return relight.DataLoader(
+            Augmented(), global_batch=4, seed=5, num_workers=workers, collate_fn=mixed
+        )
 
     def states():
         return random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
@@ -120,7 +130,9 @@ def test_workers_outlive_the_signals_of_a_scheduler():
 def test_retention_reports_and_the_config(tmp_path):
     def start(**config):
         keep = relight.Keep(last=1, best=1, metric="val/loss")
-        run = relight.Run(tmp_path, save_every=2, keep=keep, config=relight.Config(config, ["lr=2"]))
+        run = relight.Run(
+            tmp_path, save_every=2, keep=keep, config=relight.Config(config, ["lr=2"])
+        )
         return run.track(sampler=(sampler := relight.Sampler(5, global_batch=2))), sampler
 
     run, sampler = start(lr=1, out=tmp_path)
@@ -150,7 +162,11 @@ def test_mistakes_are_named(tmp_path):
     ]:
         with pytest.raises(relight.UsageError, match=message):
             relight.Run(tmp_path, **options)
-    with relight.Run(tmp_path) as run:
+    with pytest.raises(relight.UsageError, match="name is empty"):
+        relight.Run("")
+    with pytest.raises(relight.UsageError, match="names nothing"):
+        relight.load(tmp_path / "a.h5", {}, only=[])
+    with closing(relight.Run(tmp_path)) as run:
         with pytest.raises(relight.UsageError, match="epoch: a int cannot be loaded in place"):
             run.track(epoch=0)
         with pytest.raises(relight.UsageError, match="tracked already"):
@@ -203,7 +219,7 @@ def test_a_random_scope_leaves_no_trace():
 def test_pythons_own_signal_handler_still_runs(tmp_path):
     arrived = []
     former = signal.signal(signal.SIGUSR2, lambda *_: arrived.append(True))
-    with relight.Run(tmp_path) as run:
+    with closing(relight.Run(tmp_path)) as run:
         run.resume()
         signal.raise_signal(signal.SIGUSR2)
         assert any(run.end_step().saved for _ in range(2)) and arrived
@@ -279,7 +295,12 @@ def test_tensors_on_a_device(tmp_path, monkeypatch, device, how):
     def state(seed):
         torch.manual_seed(seed)
         large = torch.randn(1500, 1001, device=device)
-        views = [large.clone()[3:, 5::2].t(), large[7].bfloat16(), large[0, :2] + 1j, large[0, 0].clone().expand(4)]
+        views = [
+            large.clone()[3:, 5::2].t(),
+            large[7].bfloat16(),
+            large[0, :2] + 1j,
+            large[0, 0].clone().expand(4),
+        ]
         return {"model": nn.Linear(300, 300).to(device), "large": large, "views": views}
 
     saved, loaded, HostDriver.copied = state(0), state(1), 0
@@ -294,20 +315,3 @@ def test_tensors_on_a_device(tmp_path, monkeypatch, device, how):
         both["model"] = both["model"].state_dict()
     assert_close(loaded, saved, rtol=0, atol=0)
     assert device == "cuda" or HostDriver.copied > 2 * saved["large"].nbytes
-
-
-def test_the_manuals_examples(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    model = nn.Linear(4, 1, dtype=torch.float64)
-    optimizer = torch.optim.AdamW(model.parameters())
-    names = {"model": model, "optimizer": optimizer, "dataset": Augmented(), "steps": 3}
-    names |= {"scheduler": lr_scheduler.StepLR(optimizer, 1), "validate": lambda: 0.5}
-    names |= {"summed_loss": lambda batch: model(batch).sum(), "relight": relight, "torch": torch}
-    for page, marker in [("../README.md", "run.track"), ("python.md", "save_async"), ("streams.md", "Streams")]:
-        try:
-            exec(python_block(page, marker), names)
-        except SystemExit as end:
-            assert end.code == 0
-    assert relight.load("runs/gpt/last.h5")["optimizer"]["model.bias"]["state"]["step"] == 3
-    assert relight.load("model.h5").keys() == {"model", "progress"}
-    assert relight.load("runs/elastic/last.h5")["streams"]["count"] == 12

@@ -77,7 +77,9 @@ PLAIN = [
 
 @pytest.mark.parametrize("data", PLAIN, ids=range(len(PLAIN)))
 def test_plain_data_comes_back_as_it_was(path, data):
-    relight.save(path, {"alone": data, "beside": [data, torch.ones(1)], "held": Holder({"x": data})})
+    relight.save(
+        path, {"alone": data, "beside": [data, torch.ones(1)], "held": Holder({"x": data})}
+    )
     state = {"alone": None, "beside": [], "held": Holder({})}
     relight.load(path, state)
     whole = relight.load(path)
@@ -92,9 +94,13 @@ def test_classes_come_from_the_state_and_never_from_the_file(path):
     history = progress.history
     state = {"progress": progress, "more": [Phase.WARM, Pair(0, 0)]}
     assert relight.load(path, state).exact
-    assert repr(state) == repr(saved) and state["progress"] is progress and progress.history is history
+    assert (
+        repr(state) == repr(saved) and state["progress"] is progress and progress.history is history
+    )
 
-    assert relight.load(path)["progress"].history == [types.SimpleNamespace(width=n) for n in (3, 4)]
+    assert relight.load(path)["progress"].history == [
+        types.SimpleNamespace(width=n) for n in (3, 4)
+    ]
     report = relight.load(path, {"progress": Progress(), "more": [Phase.WARM, Pair(0, 0)]})
     assert "no Size to go by" in report.inexact_because[0]
 
@@ -113,7 +119,10 @@ def test_classes_come_from_the_state_and_never_from_the_file(path):
         ({"s": torch.eye(2).to_sparse()}, "x/s: only dense"),
         (nn.Linear(1, 1, device="meta"), "x/weight: .* meta device"),
         (nn.LazyLinear(1), "x/weight: the lazy module"),
-        (torch.optim.SGD([torch.ones(3, requires_grad=True)]), r"x: a parameter of shape \[3\] has no name"),
+        (
+            torch.optim.SGD([torch.ones(3, requires_grad=True)]),
+            r"x: a parameter of shape \[3\] has no name",
+        ),
     ],
 )
 def test_an_unsupported_object_is_named(path, data, message):
@@ -159,15 +168,22 @@ def test_arrays_and_tensors_of_any_layout(path):
 
 def test_the_tensors_of_a_plain_dict_must_be_the_files(path):
     def state(*keys):
-        return {"flat": {k: torch.zeros(2) for k in keys}, "tree": {"n": 1, "w": {k: torch.zeros(2) for k in keys}}}
+        return {
+            "flat": {k: torch.zeros(2) for k in keys},
+            "tree": {"n": 1, "w": {k: torch.zeros(2) for k in keys}},
+        }
 
     relight.save(path, state("a", "b"))
-    with pytest.raises(relight.IncompatibleError, match=r"flat/c, tree/w\.c\. Not asked for: flat/b, tree/w\.b"):
+    with pytest.raises(
+        relight.IncompatibleError, match=r"flat/c, tree/w\.c\. Not asked for: flat/b, tree/w\.b"
+    ):
         relight.load(path, state("a", "c"))
     lenient = state("a", "c")
     relight.load(path, lenient, keys="lenient")
     assert list(lenient["flat"]) == list(lenient["tree"]["w"]) == ["a", "c"]
-    with pytest.raises(relight.IncompatibleError, match=r"float32\[2\] in the file but float32\[3\]"):
+    with pytest.raises(
+        relight.IncompatibleError, match=r"float32\[2\] in the file but float32\[3\]"
+    ):
         relight.load(path, {"flat": {"a": torch.zeros(3), "b": torch.zeros(2)}}, only=["flat"])
     empty = {"flat": {}, "tree": {}}
     relight.load(path, empty)
@@ -186,7 +202,13 @@ def test_load_state_dict_gets_what_was_saved(path):
 def test_objects_may_lie_inside_containers(path):
     def state(seed):
         torch.manual_seed(seed)
-        return {"all": {"models": [nn.Linear(2, 2)], "dice": (random.Random(seed),), "held": Holder(seed)}}
+        return {
+            "all": {
+                "models": [nn.Linear(2, 2)],
+                "dice": (random.Random(seed),),
+                "held": Holder(seed),
+            }
+        }
 
     saved, loaded = state(1), state(2)
     relight.save(path, saved)
@@ -258,14 +280,20 @@ def test_generators_go_on_and_spawn_on(path, kind):
 
 
 def test_a_tag_from_a_file_runs_nothing(path, monkeypatch):
-    for forged in ({"py:dataclass": ["this.s", {}]}, {"py:defaultdict": ["eval", []]}, {"py:os.system": "x"}):
+    for forged in (
+        {"py:dataclass": ["this.s", {}]},
+        {"py:defaultdict": ["eval", []]},
+        {"py:os.system": "x"},
+    ):
         monkeypatch.setattr("relight._values.Encoder.encode", lambda *_, forged=forged: forged)
         relight.save(path, {"x": None})
         monkeypatch.undo()
         with h5py.File(path) as file:
             assert json.loads(file["meta/values"][()])["x"] == forged
         if "py:dataclass" in forged:
-            assert relight.load(path) == {"x": types.SimpleNamespace()} and "this" not in sys.modules
+            assert (
+                relight.load(path) == {"x": types.SimpleNamespace()} and "this" not in sys.modules
+            )
         else:
             with pytest.raises(relight.IncompatibleError):
                 relight.load(path)

@@ -168,7 +168,7 @@ def test_a_torchrun_job_saves_at_the_warning_and_goes_on(tmp_path, monkeypatch):
     monkeypatch.setenv("PROCESSES_PER_NODE", "1")
     monkeypatch.setenv("MASTER_ADDR", "127.0.0.1")
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    run = tmp_path / "Zoë's \"run\": $HOME *"
+    run = tmp_path / 'Zoë\'s "run": $HOME *'
     program = [ROOT / "examples/train.py", "--data", __file__, "--steps", FOREVER, "--workers", 1]
     job = Job(sbatch(SLURM / "torchrun.sbatch", run, *program, "--save-every", 0), run)
     job.wait_for_launch(1)

@@ -57,7 +57,9 @@ class Disk:
             source = Path(record["source"])
             # Between two names of one file, a rename does nothing.
             if self.names[source] is not inode:
-                self._change(path, {path: self.names[source]} | ({source: None} if call == "rename" else {}))
+                self._change(
+                    path, {path: self.names[source]} | ({source: None} if call == "rename" else {})
+                )
         elif call == "unlink" and inode:
             self._change(path, {path: None})
         elif call == "write" and inode:
@@ -82,7 +84,9 @@ class Disk:
                 names |= change.names
         names = {path: inode for path, inode in names.items() if inode}
         files = {
-            inode: None if inode.is_directory else tuple(w for w in inode.writes if w.is_safe or keeps_write())
+            inode: None
+            if inode.is_directory
+            else tuple(w for w in inode.writes if w.is_safe or keeps_write())
             for inode in dict.fromkeys(names.values())
         }
         return frozenset(

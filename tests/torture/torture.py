@@ -28,29 +28,47 @@ MODES = {
     "gather, background": {"io": "gather", "background": True},
 }
 # Else mpirun waits a second before it kills the ranks that are left.
-ENVIRONMENT = os.environ | {"RELIGHT_LOG": "warning", "PRTE_MCA_odls_base_sigkill_timeout": "0", "OMPI_MCA_odls_base_sigkill_timeout": "0"}
+ENVIRONMENT = os.environ | {
+    "RELIGHT_LOG": "warning",
+    "PRTE_MCA_odls_base_sigkill_timeout": "0",
+    "OMPI_MCA_odls_base_sigkill_timeout": "0",
+}
 
 
 def command(name, arguments, ranks=2):
     arguments = {"promote_every": 0, "hang_seconds": 600} | arguments
-    return [ROOT / "scripts/mpirun-local", str(ranks), JOB, name, json.dumps(arguments, default=str)]
+    return [
+        ROOT / "scripts/mpirun-local",
+        str(ranks),
+        JOB,
+        name,
+        json.dumps(arguments, default=str),
+    ]
 
 
 def launch(words, may_hang=False):
     """The job's lines, and whether it has ended in order."""
     job = subprocess.run(words, capture_output=True, text=True, env=ENVIRONMENT, timeout=1800)
-    assert job.returncode == 0 or (may_hang and "has hung" in job.stderr), f"{words}\n{job.stdout[-500:]}{job.stderr[-3000:]}"
-    return [json.loads(line) for line in job.stdout.splitlines() if line.startswith("{")], job.returncode == 0
+    assert job.returncode == 0 or (may_hang and "has hung" in job.stderr), (
+        f"{words}\n{job.stdout[-500:]}{job.stderr[-3000:]}"
+    )
+    return [
+        json.loads(line) for line in job.stdout.splitlines() if line.startswith("{")
+    ], job.returncode == 0
 
 
 def kill_once(directory, mode, dice):
     """Returns what the ranks had said."""
-    words = command("run_until_killed", mode | {"directory": directory, "promote_every": dice.choice([0, 0, 9])})
+    words = command(
+        "run_until_killed", mode | {"directory": directory, "promote_every": dice.choice([0, 0, 9])}
+    )
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
     with subprocess.Popen(words, text=True, env=ENVIRONMENT, **pipes) as job:
         watchdog = threading.Timer(120, job.terminate)
         watchdog.start()
-        ranks = sorted((json.loads(job.stdout.readline()) for _ in range(2)), key=lambda line: line["rank"])
+        ranks = sorted(
+            (json.loads(job.stdout.readline()) for _ in range(2)), key=lambda line: line["rank"]
+        )
         print(file=job.stdin, flush=True)
         time.sleep(dice.uniform(0, dice.choice([0.05, 0.2])))
         for victim in dice.choice([ranks, ranks[:1], ranks[1:]]):
@@ -60,7 +78,11 @@ def kill_once(directory, mode, dice):
         assert watchdog.is_alive(), "the job hung"
         watchdog.cancel()
     assert "FINDING" not in errors and "relight: warning" not in errors, errors
-    return [json.loads(line) for line in said.splitlines() if line.startswith("{") and line.endswith("}")]
+    return [
+        json.loads(line)
+        for line in said.splitlines()
+        if line.startswith("{") and line.endswith("}")
+    ]
 
 
 def kills(folder, mode, dice, share):
@@ -81,10 +103,19 @@ def kills(folder, mode, dice, share):
 
 def failing_calls(folder, mode, dice, share):
     counts, is_collective = Counter(), mode["io"] == "collective"
-    cases = [(fault, rank) for fault in ("ENOSPC", "EDQUOT", "EIO", "EINTR", "short") for rank in (0, 2)]
+    cases = [
+        (fault, rank) for fault in ("ENOSPC", "EDQUOT", "EIO", "EINTR", "short") for rank in (0, 2)
+    ]
     stride = 1 if share >= 1 else 4
-    for fault, rank in cases if share >= 1 else [dice.choice(cases[:6:2]), dice.choice(cases[6::2])]:
-        arguments = mode | {"directory": folder / "run", "fault": fault, "rank": rank, "stride": stride}
+    for fault, rank in (
+        cases if share >= 1 else [dice.choice(cases[:6:2]), dice.choice(cases[6::2])]
+    ):
+        arguments = mode | {
+            "directory": folder / "run",
+            "fault": fault,
+            "rank": rank,
+            "stride": stride,
+        }
         first, in_order = dice.randrange(stride), False
         while not in_order:
             # On three ranks, since OMPIO has no aggregators on two.
@@ -94,7 +125,11 @@ def failing_calls(folder, mode, dice, share):
                 is_harmless = fault in ("EINTR", "short")
                 assert not (line["error"] and is_harmless and not is_collective), line
                 # A checkpoint's own bytes and name are never given up on silently.
-                assert line["error"] or is_harmless or not line["hit"].startswith(("fallocate", "rename step")), line
+                assert (
+                    line["error"]
+                    or is_harmless
+                    or not line["hit"].startswith(("fallocate", "rename step"))
+                ), line
                 counts["the same error" if line["error"] else "carried on"] += 1
             if not in_order:
                 check_run(folder / "run", 3)
@@ -111,7 +146,9 @@ def full_disk(folder, mode, dice, share):
     # Page by page around the size of a checkpoint, where the small files after it fail.
     rooms = [4096 * pages for pages in (*range(0, 150, 10), *range(150, 180), 400)]
     rooms = rooms if share >= 1 else [0, *dice.sample(rooms, 2)]
-    lines, _ = launch(private + command("fill_the_disk", mode | {"directory": folder, "rooms": rooms}))
+    lines, _ = launch(
+        private + command("fill_the_disk", mode | {"directory": folder, "rooms": rooms})
+    )
     assert lines[0]["error"] and all("No space" in line["error"] for line in lines if line["error"])
     return Counter("the same error" if line["error"] else "carried on" for line in lines)
 
@@ -119,7 +156,11 @@ def full_disk(folder, mode, dice, share):
 def power_cuts(folder, mode, dice, share):
     root, log = folder / "disk", folder / "log"
     root.mkdir()
-    launch(command("record_calls", mode | {"root": root, "log": log, "stops": [4, 6], "promote_every": 5}))
+    launch(
+        command(
+            "record_calls", mode | {"root": root, "log": log, "stops": [4, 6], "promote_every": 5}
+        )
+    )
     disk, committed, states, prefixes = Disk(root), 0, {}, 0
     choices = {"none": lambda: False, "all": lambda: True, "some": lambda: dice.random() < 0.5}
     for record in read_log(log):
@@ -132,7 +173,10 @@ def power_cuts(folder, mode, dice, share):
 
     # With nothing lost, the replay must give the real files, or calls went unrecorded.
     put_on_disk(disk.after_cut(choices["all"], choices["all"]), folder / "whole")
-    real, replayed = ({p.name: p.read_bytes() for p in top.glob("runs/a/*.h5")} for top in (root, folder / "whole"))
+    real, replayed = (
+        {p.name: p.read_bytes() for p in top.glob("runs/a/*.h5")}
+        for top in (root, folder / "whole")
+    )
     assert real == replayed and committed == 6
 
     chosen = list(states.items())
@@ -150,7 +194,11 @@ def power_cuts(folder, mode, dice, share):
 
 
 def damage(folder, mode, dice, share):
-    arguments = {"directory": folder, "seed": dice.getrandbits(60), "count": max(40, round(2000 * share))}
+    arguments = {
+        "directory": folder,
+        "seed": dice.getrandbits(60),
+        "count": max(40, round(2000 * share)),
+    }
     lines, _ = launch(command("damage_at_random", mode | arguments))
     return Counter(f"{line['refused']}s refused" for line in lines)
 
@@ -160,7 +208,9 @@ CAMPAIGNS = {run.__name__: run for run in (kills, failing_calls, full_disk, powe
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("campaigns", nargs="*", help=f"some of {', '.join(CAMPAIGNS)}; by default all")
+    parser.add_argument(
+        "campaigns", nargs="*", help=f"some of {', '.join(CAMPAIGNS)}; by default all"
+    )
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--slice", action="store_true", help="only a little of each")
     flags = parser.parse_args()
@@ -169,7 +219,7 @@ def main():
         for label, mode in MODES.items():
             dice = random.Random(f"{flags.seed} {name} {label}")
             # With all that a directory's name may trip on.
-            folder = Path(tempfile.mkdtemp(prefix="torture: Zoë's \"run\" ")).resolve()
+            folder = Path(tempfile.mkdtemp(prefix='torture: Zoë\'s "run" ')).resolve()
             try:
                 counts = CAMPAIGNS[name](folder, mode, dice, 0.015 if flags.slice else 1)
             except BaseException:

@@ -22,7 +22,9 @@ def _numbers(tensor: torch.Tensor) -> torch.Tensor:
 class _GradientSum:
     """Of the parameters that are summed as `dtype`, on the host."""
 
-    def __init__(self, streams: "Streams", parameters: list[torch.Tensor], dtype: torch.dtype) -> None:
+    def __init__(
+        self, streams: "Streams", parameters: list[torch.Tensor], dtype: torch.dtype
+    ) -> None:
         is_wide = dtype is torch.float64
         self.parameters = [p for p in parameters if (_numbers(p).dtype is torch.float64) == is_wide]
         self.sizes = [_numbers(parameter).numel() for parameter in self.parameters]
@@ -30,7 +32,9 @@ class _GradientSum:
         # Kept from step to step, for its memory.
         size, self.sum = streams._gradient_sums.get(dtype, (None, None))
         if size != sum(self.sizes):
-            self.sum = (_core.DoubleSum if is_wide else _core.FloatSum)(streams._core, sum(self.sizes))
+            self.sum = (_core.DoubleSum if is_wide else _core.FloatSum)(
+                streams._core, sum(self.sizes)
+            )
             streams._gradient_sums[dtype] = (sum(self.sizes), self.sum)
         self.sum.clear()
 
@@ -48,7 +52,9 @@ class _GradientSum:
         total = torch.empty(sum(self.sizes), dtype=self.dtype, device="cpu")
         self.sum.total_into(total.numpy())
         for parameter, part in zip(self.parameters, total.split(self.sizes), strict=True):
-            numbers = (torch.view_as_complex(part.view(-1, 2).clone()) if parameter.is_complex() else part)
+            numbers = (
+                torch.view_as_complex(part.view(-1, 2).clone()) if parameter.is_complex() else part
+            )
             parameter.grad = numbers.view(parameter.shape).div(divisor).to(parameter)
 
 
@@ -56,7 +62,9 @@ def _bytes_of(tensor: torch.Tensor) -> bytes:
     return tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().tobytes()
 
 
-def _share_buffers(streams: "Streams", buffers: list[torch.Tensor], changed: dict[int, bytes]) -> None:
+def _share_buffers(
+    streams: "Streams", buffers: list[torch.Tensor], changed: dict[int, bytes]
+) -> None:
     """Rank 0 runs stream 0. Only what that has changed travels."""
     numbers = streams._core.from_rank_0(np.array(list(changed), np.int64).tobytes())
     content = bytearray(streams._core.from_rank_0(b"".join(changed.values())))
@@ -76,7 +84,9 @@ def backward(
     parameters: list[torch.Tensor] = [p for p in model.parameters() if p.requires_grad]
     is_ddp = isinstance(model, torch.nn.parallel.DistributedDataParallel)
     if is_ddp or any(map(dtensors.is_dtensor, parameters)):
-        raise UsageError("streams add up the gradients themselves: pass a model without DDP or FSDP")
+        raise UsageError(
+            "streams add up the gradients themselves: pass a model without DDP or FSDP"
+        )
     model.zero_grad(set_to_none=True)
     sums = [_GradientSum(streams, parameters, dtype) for dtype in (torch.float32, torch.float64)]
     # The loss, then whether each parameter has a gradient.

@@ -57,7 +57,9 @@ def _own_runs(tensor: Any, coordinate: list[int]) -> list[Runs]:
 
 
 def _boxes(local: torch.Tensor, runs: list[Runs]) -> Iterator[tuple[list[int], torch.Tensor]]:
-    placed = [zip(along, itertools.accumulate(map(len, along), initial=0), strict=False) for along in runs]
+    placed = [
+        zip(along, itertools.accumulate(map(len, along), initial=0), strict=False) for along in runs
+    ]
     for box in itertools.product(*placed):
         part = local[tuple(slice(start, start + len(run)) for run, start in box)]
         yield [run.start for run, _ in box], part

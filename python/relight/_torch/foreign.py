@@ -43,7 +43,12 @@ class _MetadataUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         found = getattr(sys.modules.get(module), name, None) if "." not in name else None
         is_own = isinstance(found, type) and found.__module__ == metadata.__name__
-        known = (torch.Size, torch.serialization._get_layout, filesystem._StorageInfo, pathlib.PosixPath)
+        known = (
+            torch.Size,
+            torch.serialization._get_layout,
+            filesystem._StorageInfo,
+            pathlib.PosixPath,
+        )
         if is_own or isinstance(found, torch.dtype) or any(found is one for one in known):
             return found
         raise pickle.UnpicklingError(f"Unsupported global: {module}.{name}")

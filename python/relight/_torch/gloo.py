@@ -53,7 +53,9 @@ class Channel:
         numbers = _tensor(memory, torch.int64)
         # With the sign flipped, signed numbers are ordered as the unsigned ones are.
         flip = _SIGN if reduction == "max" else 0
-        self.group.allreduce(numbers.bitwise_xor_(flip), operation.get(reduction, operations.BXOR)).wait()
+        self.group.allreduce(
+            numbers.bitwise_xor_(flip), operation.get(reduction, operations.BXOR)
+        ).wait()
         numbers.bitwise_xor_(flip)
 
     def all_to_all(self, memory: Any) -> None:

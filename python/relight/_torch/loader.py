@@ -18,7 +18,13 @@ from .._errors import UsageError
 from .._streams import StreamBatches
 from .process import TorchGenerator
 
-_PASSED_ON = {"pin_memory", "prefetch_factor", "timeout", "worker_init_fn", "multiprocessing_context"}
+_PASSED_ON = {
+    "pin_memory",
+    "prefetch_factor",
+    "timeout",
+    "worker_init_fn",
+    "multiprocessing_context",
+}
 
 
 @contextlib.contextmanager
@@ -88,7 +94,9 @@ class Prefetcher:
         options: dict[str, Any],
     ) -> None:
         if isinstance(dataset, data.IterableDataset) or not hasattr(dataset, "__len__"):
-            raise UsageError("the dataset needs __len__ and __getitem__; track others by state_dict")
+            raise UsageError(
+                "the dataset needs __len__ and __getitem__; track others by state_dict"
+            )
         if unknown := set(options) - _PASSED_ON:
             raise UsageError(f"relight.DataLoader takes no {', '.join(sorted(unknown))}")
         start = functools.partial(_start_worker, options.get("worker_init_fn"))

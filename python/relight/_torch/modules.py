@@ -32,8 +32,12 @@ def _regroups_gradients(wrapper: Any) -> bool:
 
 
 def declare(tracked: torch.nn.Module | Renamed, entry: Entry, walk: "Walk") -> None:
-    module, rename = (tracked.module, tracked.key) if isinstance(tracked, Renamed) else (tracked, str)
-    while isinstance(module, DistributedDataParallel | DataParallel) or hasattr(module, "_orig_mod"):
+    module, rename = (
+        (tracked.module, tracked.key) if isinstance(tracked, Renamed) else (tracked, str)
+    )
+    while isinstance(module, DistributedDataParallel | DataParallel) or hasattr(
+        module, "_orig_mod"
+    ):
         if isinstance(module, DistributedDataParallel) and _regroups_gradients(module):
             entry.note_inexact(
                 "DDP adds gradients up in another order in a job's first step, unless it has "

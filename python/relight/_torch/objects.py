@@ -42,7 +42,9 @@ class TorchWalk:
         """False if it is not PyTorch's to declare."""
         if isinstance(thing, torch.Generator):
             entry.generator(TorchGenerator(thing))
-        elif not isinstance(thing, torch.Tensor | torch.nn.Module | Renamed | torch.optim.Optimizer):
+        elif not isinstance(
+            thing, torch.Tensor | torch.nn.Module | Renamed | torch.optim.Optimizer
+        ):
             return False
         elif self.walk.generators_only:
             pass

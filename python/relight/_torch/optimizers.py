@@ -84,7 +84,10 @@ class _Declaration:
         self, parameter: torch.Tensor, group: dict[str, Any], place: Entry
     ) -> dict[str, Any] | None:
         """Returns the options that the file has for it."""
-        options, others = Encoder(self.walk.kind_of_part, ("options",)), Encoder(self.walk.kind_of_part)
+        options, others = (
+            Encoder(self.walk.kind_of_part, ("options",)),
+            Encoder(self.walk.kind_of_part),
+        )
         state = self.optimizer.state.get(parameter, {})
         record = {
             "algorithm": type(self.optimizer).__name__,
@@ -93,7 +96,8 @@ class _Declaration:
                 for name, option in group.items()
                 if name not in _NO_OPTIONS
             },
-            "state": {name: _field_record(name, field, others) for name, field in state.items()} or None,
+            "state": {name: _field_record(name, field, others) for name, field in state.items()}
+            or None,
         }
         if layouts := _layouts(state, parameter):
             record["layouts"] = layouts
@@ -104,7 +108,9 @@ class _Declaration:
             self.walk.declare_parts(others, aside)
             for name, field in state.items():
                 if isinstance(field, torch.Tensor) and not _is_count(name, field):
-                    self.walk.declare_item(field, (place if field.shape == parameter.shape else aside)[name])
+                    self.walk.declare_item(
+                        field, (place if field.shape == parameter.shape else aside)[name]
+                    )
             return None
 
         saved = stored[0]
@@ -144,7 +150,9 @@ class _Declaration:
         else:
             tensor = self.optimizer.state.get(parameter, {}).get(name)
             if not isinstance(tensor, torch.Tensor) or tensor.dtype != dtype:
-                tensor = torch.zeros_like(parameter, dtype=dtype, device=device, requires_grad=False)
+                tensor = torch.zeros_like(
+                    parameter, dtype=dtype, device=device, requires_grad=False
+                )
         return self.walk.declare_item(tensor, place[name])
 
 

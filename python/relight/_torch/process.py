@@ -37,7 +37,9 @@ class TorchGenerator:
 
 
 def _own_gpus(entry: _core.Entry) -> list[int]:
-    if held := [driver.device.index for driver in entry.device_drivers() if driver.device.type == "cuda"]:
+    if held := [
+        driver.device.index for driver in entry.device_drivers() if driver.device.type == "cuda"
+    ]:
         return held
     in_use = torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
     return [torch.cuda.current_device()] if in_use else []
@@ -48,7 +50,9 @@ def _declare_gpu_generators(entry: _core.Entry) -> None:
     for number, index in enumerate(_own_gpus(entry)):
         if torch.cuda.is_current_stream_capturing():
             raise UsageError("a graph is being captured, so the generator is not what it seems")
-        entry[f"torch_device.{number}"].generator(TorchGenerator(torch.cuda.default_generators[index]))
+        entry[f"torch_device.{number}"].generator(
+            TorchGenerator(torch.cuda.default_generators[index])
+        )
 
 
 def _precision(get: Callable[[], object]) -> object:
@@ -67,7 +71,9 @@ def _conditions(entry: _core.Entry) -> dict[str, Any]:
         "threads": torch.get_num_threads(),
         "cpu": torch.backends.cpu.get_cpu_capability(),
         "deterministic": torch.are_deterministic_algorithms_enabled(),
-        "matmul_precision": _precision(lambda: precisions.index(torch.get_float32_matmul_precision())),
+        "matmul_precision": _precision(
+            lambda: precisions.index(torch.get_float32_matmul_precision())
+        ),
     }
     gpus = _own_gpus(entry)
     return conditions | _conditions_of_cuda(entry, gpus[0]) if gpus else conditions
