@@ -8,8 +8,8 @@ BENCH_DIR ?= build
 
 SEED ?= 1
 
-.PHONY: build toolchain test test-slurm test-sanitized test-system test-packages torture lint \
-  format demo bench clean
+.PHONY: build toolchain test test-slurm test-sanitized test-system test-packages test-weights \
+  torture lint format demo bench clean
 
 build: build/build.ninja
 	@$(ENV) cmake --build build --parallel $(JOBS)
@@ -43,6 +43,11 @@ test-system: build
 # Each of these builds the core again.
 test-packages: build
 	$(ENV) python -m pytest -q tests/packages
+
+# transformers stays apart from the toolchain's packages.
+test-weights: build
+	$(ENV) python -m pip install --quiet --upgrade --target build/transformers transformers
+	$(ENV) sh -c 'PYTHONPATH=$$PYTHONPATH:$$PWD/build/transformers python -m pytest -q tests/real_weights'
 
 torture: build
 	$(ENV) python tests/torture/torture.py --seed $(SEED)

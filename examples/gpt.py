@@ -1,4 +1,4 @@
-"""An ordinary PyTorch model and dataset, as in gpt.hpp and corpus.hpp. They know of no checkpoint."""
+"""A PyTorch model and dataset, as in gpt.hpp and corpus.hpp. They know of no checkpoint."""
 
 from pathlib import Path
 

@@ -46,7 +46,8 @@ def start_ranks(device: str) -> None:
     if "TORCHELASTIC_RUN_ID" in os.environ:
         dist.init_process_group(backend)
     elif relight.world_size() == 1:
-        dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
+        store = dist.HashStore()  # type: ignore[attr-defined]
+        dist.init_process_group(backend, store=store, rank=0, world_size=1)
     else:
         os.environ.setdefault("MASTER_ADDR", "127.0.0.1")
         os.environ.setdefault("MASTER_PORT", "29500")

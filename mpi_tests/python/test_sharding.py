@@ -1,4 +1,4 @@
-"""DTensors, FSDP2, DDP and shards of one's own. PyTorch's `full_tensor` and h5py are the oracles."""
+"""DTensors, FSDP2, DDP and shards of one's own. `full_tensor` and h5py are the oracles."""
 
 import h5py
 import numpy as np

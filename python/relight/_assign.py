@@ -19,7 +19,7 @@ def can_take(live: object, loaded: object) -> bool:
 
 
 class Assignment:
-    """`stays` tells which of a dict's items outlast a file that lacks them."""
+    """`stays` tells which live items outlast a file that lacks them."""
 
     def __init__(self, stays: Callable[[object], bool]) -> None:
         self._stays = stays
@@ -31,7 +31,7 @@ class Assignment:
             return tuple(self._items(live, loaded))
         # A container that is there twice, as in `[[]] * 2`, may have been two when it was saved.
         if live is loaded or not can_take(live, loaded) or id(live) in self._filled:
-            return loaded
+            return live if self._stays(live) else loaded
         self._filled.add(id(live))
         if isinstance(live, dict):
             self._update(live, loaded)
@@ -45,7 +45,8 @@ class Assignment:
         return live
 
     def _items(self, live: Any, loaded: Any) -> list[Any]:
-        return [*map(self.assign, live, loaded), *loaded[len(live) :]]
+        rest = live[len(loaded) :] if self._stays(live[len(loaded) :]) else loaded[len(live) :]
+        return [*map(self.assign, live, loaded), *rest]
 
     def _update(self, live: dict[Any, Any], loaded: dict[Any, Any]) -> None:
         items = {key: self.assign(live.get(key), item) for key, item in loaded.items()}

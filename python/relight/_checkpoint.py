@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from typing import Any, Literal, overload
 
 from . import _core
-from ._errors import UsageError
+from ._errors import Error, UsageError
 from ._fence import OptimizerFence
 from ._options import Io, IoTuning, Match, NewRanks, Path, Verify, for_core
 from ._reports import LoadReport, SaveReport, with_path
@@ -47,27 +47,38 @@ def _memory_of(comm: Comm, ranks: _core.Communicator) -> _Memory:
 @atexit.register
 def _finish_pending() -> None:
     """A program that ends in order wants its last save. One that has failed may be alone."""
-    memories = list(_memories.values())
-    _memories.clear()
-    for memory in memories:
+    failed = False
+    while _memories:
+        (_, ranks), memory = _memories.popitem()
         pending, memory.pending = memory.pending, None
-        if pending is None or pending._was_waited_for:
-            continue
         try:
-            if not hasattr(sys, "last_value"):
-                pending.fence()
+            if pending and not pending._was_waited_for and (ranks == 1 or not _has_raised()):
                 pending.wait()
+        except Error as error:
+            print(f"relight: the last save failed: {error}", file=sys.stderr)
+            failed = True
         finally:
-            pending._abandon()
+            if pending:
+                pending._abandon()
+            memory.core.close()
+    if failed:  # Python ignores what is raised here
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(1)
+
+
+def _has_raised() -> bool:
+    return hasattr(sys, "last_value")
 
 
 class PendingSave:
     """A save that goes on in the background. The next save or load waits for it too."""
 
-    def __init__(self, core: _core.PendingSave, overlapped: bool) -> None:
+    def __init__(self, core: _core.PendingSave, path: Path, overlapped: bool) -> None:
         self._core = core
+        self._path = os.fsencode(os.path.abspath(path))
         self._hook = OptimizerFence(self.fence) if overlapped else None
-        self._was_waited_for = False
+        self._was_waited_for = self._was_ready = False
 
     @property
     def skipped(self) -> bool:
@@ -80,10 +91,11 @@ class PendingSave:
 
     def ready(self) -> bool:
         """Whether `wait` would return at once. Collective."""
-        return self._core.ready()
+        self._was_ready = self._core.ready()
+        return self._was_ready
 
     def wait(self) -> SaveReport | None:
-        """Returns when the file is durable, or raises why it is not. None if skipped. Collective."""
+        """Returns when the file is durable, or raises why not. None if skipped. Collective."""
         self._fence_for_optimizers()
         self._was_waited_for = True
         fields = self._core.wait()
@@ -143,12 +155,13 @@ def save_async(
     when_busy: Literal["wait", "skip"] = "wait",
     memory_bytes: int | None = None,
 ) -> PendingSave:
-    """Like `save`, but returns once the state is copied, to memory that is kept for the next time."""
+    """Like `save`, but returns once the state is copied, to memory that is kept for next time."""
     options = for_core(step=step, io=io, compare_replicas=compare_replicas, tuning=tuning)
     options |= {"overlapped": overlapped, "when_busy": when_busy, "memory_bytes": memory_bytes}
     ranks, memory = _begin(comm)
     with memory.tracking(state) as core:
-        pending = PendingSave(_core.save_async(ranks, os.fsencode(path), core, options), overlapped)
+        started = _core.save_async(ranks, os.fsencode(path), core, options)
+    pending = PendingSave(started, path, overlapped)
     if not pending.skipped:
         memory.pending = pending
     return pending
@@ -207,6 +220,7 @@ def load(
         raise UsageError("`only` names nothing")
     options = for_core(only=only, renames=renames, verify=verify, io=io, tuning=tuning)
     if state is None:
+        _wait_for_saves_to(path)
         return _read_whole(os.fsencode(path), communicator(comm or "self"), options)
     options |= {"world": world, "keys": keys, "new_ranks": new_ranks}
     options |= {"require_exact": require_exact}
@@ -214,6 +228,20 @@ def load(
     memory.pending = None
     with memory.tracking(state) as core:
         return LoadReport(**with_path(_core.load(ranks, os.fsencode(path), core, options)))
+
+
+def _wait_for_saves_to(path: Path) -> None:
+    """A local load would else find the file that a save in flight is to replace."""
+    for (_, ranks), memory in _memories.items():
+        pending = memory.pending
+        if pending is None or pending._was_waited_for:
+            continue
+        if os.path.realpath(pending._path) != os.path.realpath(os.fsencode(path)):
+            continue
+        if ranks > 1 and not pending._was_ready:
+            raise UsageError(f"a save to {os.fsdecode(path)!r} is in flight; wait for it first")
+        if ranks == 1:
+            pending.wait()
 
 
 def _read_whole(path: bytes, ranks: _core.Communicator, options: dict[str, Any]) -> dict[str, Any]:

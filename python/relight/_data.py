@@ -54,7 +54,7 @@ class _Position(Native, abc.ABC):
 
 
 class Sampler(_Position):
-    """Hands out this rank's indices of each global batch, by default in DistributedSampler's order."""
+    """Gives this rank's indices of each global batch, by default in DistributedSampler's order."""
 
     def __init__(
         self,

@@ -89,5 +89,5 @@ def saved_from(fields: dict[str, Any] | None) -> Saved | None:
 
 
 def resume_report_from(fields: dict[str, Any]) -> ResumeReport:
-    load = fields["load"] and LoadReport(**with_path(fields["load"]))
+    load: Any = fields["load"] and LoadReport(**with_path(fields["load"]))
     return ResumeReport(**fields | {"load": load})

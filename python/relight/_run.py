@@ -103,8 +103,8 @@ class Run:
         for name, thing in {**(objects or {}), **named}.items():
             if not is_mutable(thing) and not walk.kind_of_part(thing):
                 raise UsageError(
-                    f"{name}: a {type(thing).__name__} cannot be loaded in place. Track a dict that "
-                    "holds it, or give it state_dict and load_state_dict."
+                    f"{name}: a {type(thing).__name__} cannot be loaded in place. Track a dict "
+                    "that holds it, or give it state_dict and load_state_dict."
                 )
             if isinstance(thing, Native) and isinstance(thing._core, _core.Sampler):
                 core.track_sampler(name, thing._core)
@@ -128,7 +128,7 @@ class Run:
         initial_weights: Path | None = None,
         weights: Sequence[str] | None = None,
     ) -> ResumeReport:
-        """Loads a checkpoint, or the one before if it is damaged. Starts fresh only if there is none.
+        """Loads a checkpoint, or the one before if it is damaged. Starts fresh only if none exists.
 
         `start` is "latest", "best", "permanent", a step or a file, and applies once.
         """
@@ -188,7 +188,7 @@ class Run:
         return saved_from(self._open()[0].save())
 
     def finish(self) -> int:
-        """Makes the last save and frees the lock. Returns the exit status: 0, or 75 to run again."""
+        """Makes the last save and unlocks. Returns the exit status: 0, or 75 to run again."""
         return self._open()[0].finish()
 
     @contextlib.contextmanager
@@ -204,7 +204,10 @@ class Run:
 
     def close(self) -> None:
         """Frees the lock and abandons a background save. Local, and it does not save."""
-        self._hook = self._parts = None
+        parts, self._hook, self._parts = self._parts, None, None
+        if parts:  # a traceback may hold them for ever
+            parts[1].core.close()
+            parts[0].close()
 
     def _open(self) -> tuple[_core.Run, State]:
         if self._parts is None:
@@ -223,7 +226,7 @@ def _close_runs() -> None:
 
 
 def catch_signals(signals: Signals | None = None) -> None:
-    """Catches a Run's signals from now on, so that one that comes before it is not fatal or lost."""
+    """Catches a Run's signals from now on, so that an early one is neither fatal nor lost."""
     _core.catch_signals(for_core(signals=signals)["signals"])
 
 

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Iterable, Iterator, MutableMapping
 from typing import Any
 
-from . import _arrays, _core
+from . import _arrays, _core, _layouts
 from ._assign import can_take
 from ._errors import IncompatibleError, UsageError
 from ._process import register_frameworks
@@ -31,7 +31,8 @@ class State:
         self._generators_only = False
         self._walk = Walk()
         self._arrays: list[str] = []
-        core.track_reserved(_ARRAYS, self._weakly(State._begin_walk))
+        core.track_reserved(_layouts.NAME, self._weakly(State._begin_walk))
+        core.track_reserved(_ARRAYS, self._weakly(State._declare_arrays))
         self.track(objects)
 
     def track(self, names: Iterable[str]) -> None:
@@ -56,7 +57,10 @@ class State:
         return lambda entry: method(state(), entry)
 
     def _begin_walk(self, entry: _core.Entry) -> None:
-        self._walk = Walk(self._generators_only, self._whole_file)
+        self._walk = Walk(self.objects.values(), self._generators_only, self._whole_file)
+        self._walk.layouts = _layouts.DictLayouts(entry)
+
+    def _declare_arrays(self, entry: _core.Entry) -> None:
         if self._whole_file:
             self._arrays = entry.exchange(None)[0] if entry.is_stored() else []
         elif arrays := [name for name, thing in self.objects.items() if _arrays.is_array(thing)]:

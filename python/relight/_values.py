@@ -70,7 +70,8 @@ class Encoder:
     def __init__(self, kind_of_part: Callable[[object], str | None], prefix: Place = ()) -> None:
         self.parts: dict[str, Part] = {}
         self.classes: dict[str, Any] = {}
-        self.dicts: set[Place] = set()
+        self.dicts: dict[Place, dict[Any, Any]] = {}
+        self.sequences: set[Place] = set()
         self._kind_of_part = kind_of_part
         self._prefix = prefix
 
@@ -83,13 +84,14 @@ class Encoder:
         if kind is list:
             return self._items(thing, place)
         if kind in _MAPPINGS.values() or kind is collections.defaultdict:
-            self.dicts.add(place)
+            self.dicts[place] = thing
         if kind is dict and all(type(key) is str and not key.startswith(_TAG) for key in thing):
             return self._fields(thing, place)
         tag, content = self._tagged(thing, place)
         return {_TAG + tag: content}
 
     def _items(self, items: Iterable[object], place: Place) -> list[Any]:
+        self.sequences.add(place)
         return [self.encode(item, (*place, number)) for number, item in enumerate(items)]
 
     def _fields(self, fields: dict[str, Any], place: Place) -> dict[str, Any]:
@@ -173,7 +175,7 @@ def _tagged_scalar(thing: Any) -> tuple[str, Any] | None:
 
 
 class Decoder:
-    """`part` makes an object from its key, kind and place. `note` hears of what comes back changed."""
+    """`part` makes an object from its key, kind and place. `note` hears of what has changed."""
 
     def __init__(
         self,

@@ -6,13 +6,16 @@ object is to become, with tensors that the core fills later.
 
 import collections
 import sys
+import weakref
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from . import _arrays, _generators
 from ._assign import Assignment
 from ._core import Entry
 from ._errors import Error, IncompatibleError, UsageError
-from ._values import OMITTED, Decoder, Encoder, Place
+from ._layouts import DictLayouts
+from ._values import OMITTED, Decoder, Encoder, Part, Place
 from ._wrappers import PerRank, Renamed, Shard
 
 if TYPE_CHECKING:
@@ -20,6 +23,8 @@ if TYPE_CHECKING:
 
 TREE = "$tree"
 """The key of the value that says where a container's tensors go."""
+
+_NEVER_MADE = {"shard": "was sharded", "object": "was an object"}
 
 
 class Native:
@@ -34,15 +39,25 @@ def _has_state_dict(thing: object) -> bool:
 
 
 class Walk:
-    def __init__(self, generators_only: bool = False, whole_file: bool = False) -> None:
-        self.generators_only = generators_only
+    layouts: DictLayouts
+
+    def __init__(
+        self,
+        tracked: Iterable[object] = (),
+        generators_only: bool = False,
+        whole_file: bool = False,
+    ) -> None:
+        self.tracked, self.generators_only = tracked, generators_only
+        self._missing: set[int] = set()
+        """The ids of live parts that the file lacks."""
         self.whole_file = whole_file
         """Whether there is nothing to load into, so that all comes whole and on the host."""
         self.torch: TorchWalk | None = None
         if "torch" in sys.modules:
             from ._torch import objects
 
-            self.torch = objects.TorchWalk(self)
+            # A cycle would keep the tracked objects until the next collection.
+            self.torch = objects.TorchWalk(weakref.proxy(self))
 
     def kind_of_part(self, thing: object) -> str | None:
         if _arrays.is_array(thing):
@@ -54,13 +69,16 @@ class Walk:
         is_object = isinstance(thing, Native | PerRank | Renamed) or _has_state_dict(thing)
         return "object" if is_object or _generators.adapt(thing) else None
 
-    def holds_parts(self, thing: object) -> bool:
+    def parts_in(self, thing: object) -> list[Any]:
         encoder = Encoder(self.kind_of_part)
         encoder.encode(thing)
-        return bool(encoder.parts)
+        return [part.live for part in encoder.parts.values()]
 
     def assign(self, live: object, loaded: object) -> Any:
-        return Assignment(self.holds_parts).assign(live, loaded)
+        return Assignment(self._holds_missing).assign(live, loaded)
+
+    def _holds_missing(self, thing: object) -> bool:
+        return bool(self._missing) and not self._missing.isdisjoint(map(id, self.parts_in(thing)))
 
     def declare(self, thing: Any, entry: Entry) -> Any:
         """With errors under the entry's name."""
@@ -85,7 +103,7 @@ class Walk:
         elif _has_state_dict(thing):
             self.declare_state_dict(thing, entry)
         else:
-            return self._declare_data(thing, entry, is_state_dict=False)
+            return self.declare_data(thing, entry, is_state_dict=False)
         return thing
 
     def _declare_shard(self, shard: Shard, entry: Entry) -> None:
@@ -97,11 +115,12 @@ class Walk:
             raise UsageError("a Shard holds a plain tensor or an array")
         entry.shards(view[1], list(shard.shape), [(list(shard.offset), view)])
 
-    def declare_state_dict(self, thing: Any, entry: Entry) -> None:
+    def declare_state_dict(self, thing: Any, entry: Entry, has_more: bool = False) -> None:
+        """With `has_more`, other keys may be declared below the entry."""
         if self.generators_only:
             return
         live = thing.state_dict()
-        loaded = self._declare_data(live, entry, is_state_dict=True)
+        loaded = self.declare_data(live, entry, is_state_dict=True, has_more=has_more)
         if loaded is not live:
             entry.on_loaded(lambda: thing.load_state_dict(loaded))
 
@@ -115,7 +134,9 @@ class Walk:
             for key, item in data.items()
         )
 
-    def _declare_data(self, live: Any, entry: Entry, is_state_dict: bool) -> Any:
+    def declare_data(
+        self, live: Any, entry: Entry, is_state_dict: bool, has_more: bool = False
+    ) -> Any:
         if self.kind_of_part(live):  # what a state_dict has returned
             return (
                 self.load_part(live, entry, None, True)
@@ -125,7 +146,7 @@ class Walk:
         flat = not is_state_dict and self._is_flat(live)
         record = entry
         if entry.loading:
-            if live is None and entry.stored_tensor():
+            if isinstance(live, int | float | None) and entry.stored_tensor():
                 return self.load_part(None, entry, None, False)
             if entry[TREE].is_stored():
                 flat, record = False, entry[TREE]
@@ -136,11 +157,13 @@ class Walk:
         if flat:
             for key, item in live.items():
                 self.declare_item(item, entry[key])
+            if not self.generators_only:
+                self.layouts.note(entry, {key: self.kind_of_part(live[key]) for key in live})
             return live
 
         encoder = Encoder(self.kind_of_part)
         value = encoder.encode(live)
-        if encoder.parts and not entry.is_stored():
+        if (encoder.parts or has_more) and not entry.is_stored():
             record = entry[TREE]
         if stored := record.exchange(value):
             return self.decode(stored[0], encoder, entry, is_state_dict)
@@ -159,28 +182,32 @@ class Walk:
 
     def _load_entries(self, live: dict[Any, Any], keys: list[str], entry: Entry) -> dict[str, Any]:
         """From a file that has entries and no tree, as of a module or from C++."""
-        if any(self.kind_of_part(item) or self.holds_parts(item) for item in live.values()):
+        if any(self.kind_of_part(item) or self.parts_in(item) for item in live.values()):
             return {key: self.declare_item(item, entry[str(key)]) for key, item in live.items()}
         trees = [key.removesuffix(TREE) for key in keys if key.endswith("." + TREE)]
         keys = [key for key in keys if not key.startswith(tuple(trees))]
         keys += [tree[:-1] for tree in trees if not any(map(tree[:-1].startswith, trees))]
-        return {key: self.declare(None, entry[key]) for key in sorted(keys)}
+        kinds = self.layouts.recall(entry, keys)
+        return {key: self.load_part(None, entry[key], kind, False) for key, kind in kinds.items()}
 
     def decode(self, value: Any, live: Encoder, entry: Entry, is_state_dict: bool) -> Any:
         """The data that the file has, with the live parts where they go.
 
-        An object's `load_state_dict` is given whatever was saved. But nothing would check a plain
-        dict's tensors, so they must be the file's.
+        An object's `load_state_dict` is given whatever was saved. But nothing would check plain
+        data, so its parts must be the file's. Only a sequence of bare tensors may grow and shrink.
         """
         untaken = dict(live.parts)
-        closed = {part.place[:-1] for part in untaken.values()} & live.dicts
+        closed = {part.place[:-1] for part in untaken.values()} & live.dicts.keys()
 
         def load_part(key: str, kind: str, place: Place) -> object:
             part = untaken.pop(key, None)
-            if part is None and not is_state_dict and place[:-1] in closed:
+            is_extra = place[:-1] in closed and place[-1] not in live.dicts[place[:-1]]
+            if part is None and not is_state_dict and is_extra:
                 return OMITTED
-            if part is None and kind == "shard" and not self.whole_file:
-                raise IncompatibleError(f"{key} was sharded, so it must exist before the load")
+            if part is None and kind in _NEVER_MADE and not self.whole_file:
+                raise IncompatibleError(
+                    f"{key} {_NEVER_MADE[kind]}, so it must exist before the load"
+                )
             return self.load_part(part and part.live, entry[key], kind, is_state_dict)
 
         try:
@@ -190,9 +217,16 @@ class Walk:
                 raise
             raise IncompatibleError(f"the saved value cannot be rebuilt: {error!r}") from error
         for key, part in untaken.items():
-            if not is_state_dict and part.place[:-1] in closed:
+            if not is_state_dict and (part.place[:-1] in closed or not self._may_go(part, live)):
+                self._missing.add(id(part.live))
                 self.declare(part.live, entry[key])
         return loaded
+
+    def _may_go(self, part: Part, live: Encoder) -> bool:
+        is_parameter = self.torch and self.torch.is_parameter(part.live)
+        if is_parameter or self.kind_of_part(part.live) in _NEVER_MADE:
+            return False
+        return any(part.place[:depth] in live.sequences for depth in range(len(part.place)))
 
     def load_part(self, live: Any, entry: Entry, kind: str | None, may_replace: bool) -> Any:
         stored = entry.stored_tensor()

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "python/values.hpp"
+#include "relight/error.hpp"
 #include "relight/state.hpp"
 
 // Each adds its part of `relight._core`. python/relight/_core.pyi has the signatures.
@@ -25,9 +26,24 @@ struct PythonEntry {
 /// `object` has the methods of a Generator.
 std::shared_ptr<Generator> generator_from(nb::handle object);
 
-/// A State of its own, or a Run's.
-struct SharedState {
-  std::shared_ptr<State> state;
+/// Python can let go of it at a known time, whoever still holds the wrapper.
+template <class T>
+class Closable {
+ public:
+  explicit Closable(std::shared_ptr<T> object) : object_(std::move(object)) {}
+
+  /// A copy, since a callback may close it during a call.
+  [[nodiscard]] std::shared_ptr<T> open() const {
+    if (!object_) throw UsageError("the run is closed");
+    return object_;
+  }
+  void close() { object_.reset(); }
+
+ private:
+  std::shared_ptr<T> object_;
 };
+
+/// A State of its own, or a Run's.
+using SharedState = Closable<State>;
 
 }  // namespace relight::python

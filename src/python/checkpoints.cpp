@@ -27,18 +27,19 @@ void bind_states(nb::module_& module) {
       .def("__init__",
            [](SharedState* self, bool bare) {
              new (self) SharedState{make_joining<State>()};
-             if (bare) StateAccess::make_bare(*self->state);
+             if (bare) StateAccess::make_bare(*self->open());
            })
       .def("track",
            [](Self self, nb::handle name, nb::handle declare) {
-             self.state->track(text_of(name), std::make_shared<Declaration>(declare));
+             self.open()->track(text_of(name), std::make_shared<Declaration>(declare));
            })
       .def("track_reserved",
            [](Self self, nb::handle name, nb::handle declare) {
-             StateAccess::tracked(*self.state)
+             StateAccess::tracked(*self.open())
                  .push_back({text_of(name), {}, declaration_from(declare)});
            })
-      .def("forget_tracked", [](Self self) { StateAccess::tracked(*self.state).clear(); });
+      .def("close", &SharedState::close)
+      .def("forget_tracked", [](Self self) { StateAccess::tracked(*self.open()).clear(); });
 }
 
 struct SharedPendingSave {
@@ -66,21 +67,21 @@ void bind_checkpoints(nb::module_& module) {
   module.def(
       "save",
       [](Comm comm, Given path, const SharedState& shared, Given options) {
-        return as_value(save(comm, path_from(path), *shared.state, save_options(options)));
+        return as_value(save(comm, path_from(path), *shared.open(), save_options(options)));
       },
       WithoutGil());
   module.def(
       "save_async",
       [](Comm comm, Given path, const SharedState& shared, Given options) {
         return SharedPendingSave{make_joining<PendingSave>(
-            save_async(comm, path_from(path), *shared.state, save_options(options),
+            save_async(comm, path_from(path), *shared.open(), save_options(options),
                        background_options(options)))};
       },
       WithoutGil());
   module.def(
       "load",
       [](Comm comm, Given path, const SharedState& shared, Given options) {
-        return as_value(load(comm, path_from(path), *shared.state, load_options(options)));
+        return as_value(load(comm, path_from(path), *shared.open(), load_options(options)));
       },
       WithoutGil());
   module.def("tracked_name_of", [](nb::handle entry_name) {

@@ -29,7 +29,7 @@ void bind_sampler(nb::module_& module) {
 
 void for_each_stream(Streams& streams, const SharedState& shared, std::int64_t step,
                      std::size_t samples, nb::handle work) {
-  streams.for_each(*shared.state, step, std::vector<std::size_t>(samples),
+  streams.for_each(*shared.open(), step, std::vector<std::size_t>(samples),
                    [&](const Stream& stream) { with_python([&] { work(stream.number); }); });
 }
 

@@ -72,7 +72,7 @@ void bind_generators(nb::module_& module) {
       .def(
           "__init__",
           [](OpenScope* self, const SharedState& shared, std::optional<std::uint64_t> seed) {
-            new (self) OpenScope{std::make_unique<RandomScope>(*shared.state, seed)};
+            new (self) OpenScope{std::make_unique<RandomScope>(*shared.open(), seed)};
           },
           nb::arg(), nb::arg().none())
       .def("close", [](OpenScope& self) { self.scope.reset(); });

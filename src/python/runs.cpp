@@ -5,9 +5,7 @@
 namespace relight::python {
 namespace {
 
-struct SharedRun {
-  std::shared_ptr<Run> run;
-};
+using SharedRun = Closable<Run>;
 
 Value config_as_value(const Config& config) {
   return Value::Map{{"values", config.values},
@@ -41,40 +39,41 @@ void bind_runs(nb::module_& module) {
                 SharedRun{make_joining<Run>(comm, path_from(directory), run_options(options))};
           },
           WithoutGil())
-      .def("state", [](Self self) { return SharedState{{self.run, &self.run->state()}}; })
+      .def("state", [](Self self) { return SharedState({self.open(), &self.open()->state()}); })
       .def(
           "track_sampler",
           [](Self self, nb::handle name, Sampler& sampler) {
-            self.run->track(text_of(name), sampler);
+            self.open()->track(text_of(name), sampler);
           },
           nb::keep_alive<1, 3>())
       .def(
           "resume",
           [](Self self, const Value& options) {
-            return as_value(self.run->resume(resume_options(options)));
+            return as_value(self.open()->resume(resume_options(options)));
           },
           WithoutGil())
       .def("report", [](Self self, nb::handle metric,
-                        double value) { self.run->report(text_of(metric), value); })
+                        double value) { self.open()->report(text_of(metric), value); })
       .def(
-          "fence", [](Self self) { self.run->fence(); }, WithoutGil())
+          "fence", [](Self self) { self.open()->fence(); }, WithoutGil())
       .def(
           "end_step",
           [](Self self) {
-            const StepResult result = self.run->end_step();
+            const StepResult result = self.open()->end_step();
             return Value(Value::List{result.stop, as_value(result.saved)});
           },
           WithoutGil())
       .def(
-          "stop_requested", [](Self self) { return self.run->stop_requested(); }, WithoutGil())
+          "stop_requested", [](Self self) { return self.open()->stop_requested(); }, WithoutGil())
       .def(
-          "save", [](Self self) { return as_value(self.run->save()); }, WithoutGil())
+          "save", [](Self self) { return as_value(self.open()->save()); }, WithoutGil())
       .def(
-          "finish", [](Self self) { return self.run->finish(); }, WithoutGil())
-      .def_prop_ro("step", [](Self self) { return self.run->step(); })
+          "finish", [](Self self) { return self.open()->finish(); }, WithoutGil())
+      .def("close", &SharedRun::close)
+      .def_prop_ro("step", [](Self self) { return self.open()->step(); })
       .def_prop_rw(
-          "epoch", [](Self self) { return self.run->train_state().epoch; },
-          [](Self self, std::int64_t epoch) { self.run->train_state().epoch = epoch; });
+          "epoch", [](Self self) { return self.open()->train_state().epoch; },
+          [](Self self, std::int64_t epoch) { self.open()->train_state().epoch = epoch; });
   module.def(
       "catch_signals", [](const Value& signals) { catch_signals(signal_options(signals)); },
       nb::arg().none());

@@ -82,14 +82,15 @@ def test_pip(tmp_path, repository, source):
     if source == "sdist":
         call(sys.executable, "-m", "build", "--sdist", "--no-isolation", "-o", tmp_path, repository)
         (wanted,) = tmp_path.glob("relight-*.tar.gz")
-    # An environment that has nothing, not even PyTorch: pip brings what the build and the package need.
+    # It has nothing, not even PyTorch: pip brings what the build and the package need.
     call(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
     python = tmp_path / "venv/bin/python"
     settings = [f"--config-settings=cmake.define.{definition}" for definition in QUICKLY]
     call(
         sys.executable, "-m", "pip", "--python", python, "install", *settings, wanted, cwd=tmp_path
     )
-    code = "import numpy, relight; relight.save('a.h5', {'rank': relight.PerRank(relight.rank()), 'w': numpy.ones(3)})"
+    state = "{'rank': relight.PerRank(relight.rank()), 'w': numpy.ones(3)}"
+    code = f"import numpy, relight; relight.save('a.h5', {state})"
     call(ROOT / "scripts/mpirun-local", "2", python, "-c", code, cwd=tmp_path)
     shown = call(tmp_path / "venv/bin/relight", "show", tmp_path / "a.h5")
     assert "2 ranks" in shown and "float64[3]" in shown

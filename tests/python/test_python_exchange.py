@@ -301,7 +301,8 @@ def test_an_edited_or_repacked_checkpoint_resumes():
 def test_an_edit_wins_over_the_ranks_own_copies_and_keeps_the_types():
     code = """
 import relight, torch
-norm, eight = {"mean": torch.full((2,), 1.0 + relight.rank())}, torch.ones(2).to(torch.float8_e4m3fn)
+norm = {"mean": torch.full((2,), 1.0 + relight.rank())}
+eight = torch.ones(2).to(torch.float8_e4m3fn)
 relight.save("a.h5", {"norm": norm, "eight": eight, "old": torch.ones(1)})
 """
     assert launch(2, sys.executable, "-c", code).returncode == 0
@@ -356,7 +357,8 @@ import os, relight, torch, torch.distributed as dist, torch.distributed.checkpoi
 from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
 dist.init_process_group("gloo", f"file://{os.getcwd()}/store", rank=relight.rank(), world_size=2)
 w = distribute_tensor(torch.arange(15.0).view(3, 5), init_device_mesh("cpu", (2,)), [Shard(1)])
-dcp.save({"model": {"a.w": w, "s": torch.tensor(2)}, "groups": [{"betas": (1, 2)}]}, checkpoint_id="dcp")
+state = {"model": {"a.w": w, "s": torch.tensor(2)}, "groups": [{"betas": (1, 2)}]}
+dcp.save(state, checkpoint_id="dcp")
 """
     job = launch(2, sys.executable, "-c", code)
     assert job.returncode == 0, job.stderr

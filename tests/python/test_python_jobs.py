@@ -86,7 +86,8 @@ def test_the_example_under_plain_python_stops_and_tells_errors(tmp_path):
 WITHOUT_TORCH = """
 import sys, numpy, relight
 mine = numpy.full(2, relight.rank())
-relight.save_async(sys.argv[1], {"a": relight.Shard(mine, [2 * relight.world_size()], [2 * relight.rank()])})
+shard = relight.Shard(mine, [2 * relight.world_size()], [2 * relight.rank()])
+relight.save_async(sys.argv[1], {"a": shard})
 assert not {"torch", "mpi4py"} & set(sys.modules)
 """
 
@@ -97,6 +98,25 @@ def test_mpirun_needs_neither_torch_nor_mpi4py_and_the_last_save_is_finished(tmp
     assert relight.load(tmp_path / "a.h5")["a"].tolist() == [0, 0, 1, 1, 2, 2]
     needed = subprocess.check_output(["ldd", relight._core.__file__], text=True)
     assert "libmpi" in needed and "libtorch" not in needed and "libc10" not in needed
+
+
+def test_a_last_save_that_fails_fails_the_program(tmp_path):
+    code = "import sys, relight; relight.save_async(sys.argv[1], {'a': [1]})"
+    (tmp_path / "a.h5/in the way").mkdir(parents=True)
+    done = job("python", 1, "-c", code, tmp_path / "a.h5")
+    assert done.returncode == 1 and "the last save failed" in done.stderr
+
+
+def test_under_torchrun_one_rank_may_ask_alone():
+    code = """
+import relight, torch.distributed as dist
+dist.init_process_group("gloo")
+assert dist.get_rank() == 1 or (relight.rank(), relight.world_size()) == (0, 2)
+dist.barrier()
+dist.destroy_process_group()
+"""
+    done = job("torchrun", 2, "--no-python", sys.executable, "-c", code)
+    assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.parametrize("failure", ["1 / 0", "sys.exit(3)"])

@@ -18,12 +18,10 @@ from torch.optim import lr_scheduler
 from torch.testing import assert_close
 
 import relight
-from relight._torch import devices
+from relight._torch import devices, process
 
-OPTIMIZERS = {
-    name: getattr(torch.optim, name)
-    for name in "Adadelta Adafactor Adagrad Adam Adamax AdamW ASGD NAdam RAdam RMSprop Rprop".split()
-} | {
+STOCK = "Adadelta Adafactor Adagrad Adam Adamax AdamW ASGD NAdam RAdam RMSprop Rprop"
+OPTIMIZERS = {name: getattr(torch.optim, name) for name in STOCK.split()} | {
     "SGD": lambda parameters: torch.optim.SGD(parameters, momentum=0.9),
     "LBFGS": lambda parameters: torch.optim.LBFGS(parameters, lr=0.01, max_iter=3),
     "fused": lambda parameters: torch.optim.AdamW(parameters, torch.tensor(0.1), fused=True),
@@ -79,6 +77,24 @@ def test_moments_that_are_wider_than_their_parameter_stay_so(tmp_path):
         )
 
 
+def test_an_optimizer_that_goes_by_position_refuses_another_order(tmp_path):
+    model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
+    parameters, make = list(model.parameters()), OPTIMIZERS["own state_dict"]
+    relight.save(tmp_path / "a.h5", {"model": model, "adam": make(parameters)})
+    swapped = make(parameters[2:] + parameters[:2])
+    with pytest.raises(relight.IncompatibleError, match=r"1\.weight stands where model\.0\.weight"):
+        relight.load(tmp_path / "a.h5", {"model": model, "adam": swapped})
+
+
+def test_an_optimizers_load_hooks_run(tmp_path):
+    model, rates = nn.Linear(2, 2), []
+    relight.save(tmp_path / "a.h5", {"m": model, "o": torch.optim.SGD(model.parameters(), 0.5)})
+    loaded = torch.optim.SGD(model.parameters())
+    loaded.register_load_state_dict_post_hook(lambda it: rates.append(it.param_groups[0]["lr"]))
+    relight.load(tmp_path / "a.h5", {"m": model, "o": loaded})
+    assert rates == [0.5]
+
+
 class Augmented:
     def __len__(self):
         return 21
@@ -125,6 +141,24 @@ def test_workers_outlive_the_signals_of_a_scheduler():
     assert len([*loader, *loader]) == 11
     with pytest.raises(relight.UsageError, match="takes no shuffle"):
         relight.DataLoader(Augmented(), global_batch=4, shuffle=True)
+
+
+def test_the_loader_under_another_default_device():
+    loader = relight.DataLoader(range(4), global_batch=4, collate_fn=sorted)
+    with torch.device("meta"):
+        assert next(loader) == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("start", ["fork", "forkserver"])
+def test_workers_end_when_their_parent_says_so(start):
+    loader = relight.DataLoader(
+        range(4), global_batch=4, num_workers=1, multiprocessing_context=start
+    )
+    next(loader)
+    (worker,) = multiprocessing.active_children()
+    worker.terminate()
+    worker.join(30)
+    assert worker.exitcode == 0
 
 
 def test_retention_reports_and_the_config(tmp_path):
@@ -194,6 +228,14 @@ def test_a_run_that_is_dropped_frees_its_lock(tmp_path):
     assert relight.Run(tmp_path, lock_timeout=0).finish() == 0
 
 
+def test_close_frees_the_lock_though_a_traceback_holds_the_run(tmp_path):
+    run = relight.Run(tmp_path, save_every=1).track(bad=[object()])
+    with pytest.raises(relight.UsageError) as raised:
+        run.end_step()
+    run.close()
+    assert relight.Run(tmp_path, lock_timeout=0).finish() == 0 and raised.traceback
+
+
 def test_the_gil_is_free_while_a_call_waits(tmp_path):
     holder = relight.Run(tmp_path)
     threading.Timer(0.2, holder.close).start()
@@ -249,6 +291,22 @@ def test_the_optimizer_is_the_fence_and_a_change_before_it_is_caught(tmp_path):
     assert saved["scaler"]["scale"] == 2.0**15 and not (tmp_path / f"step-{4:010}.h5").exists()
 
 
+def test_parameters_that_no_optimizer_holds_are_copied_at_once(tmp_path):
+    model, average = nn.Linear(2000, 2000), nn.Linear(2000, 2000)
+    state = {"model": model, "sgd": torch.optim.SGD(model.parameters()), "the average": average}
+    before = average.weight.detach().clone()
+    pending = relight.save_async(tmp_path / "a.h5", state, overlapped=True)
+    average.weight.data[-1] += 1  # which its version does not show
+    pending.wait()
+    assert relight.load(tmp_path / "a.h5")["the average"]["weight"].equal(before)
+
+
+def test_a_whole_load_waits_for_a_save_to_its_file(tmp_path):
+    relight.save(tmp_path / "a.h5", {"t": torch.zeros(1)})
+    relight.save_async(tmp_path / "a.h5", {"t": torch.ones(1 << 22)})
+    assert relight.load(tmp_path / "a.h5")["t"].all()
+
+
 def test_save_async_keeps_the_earlier_value_and_tells_its_error(tmp_path):
     tensor, lines = torch.zeros(1 << 20), []
     relight.set_log_handler(lambda level, line: lines.append((level, line)))
@@ -282,13 +340,25 @@ class HostDriver(devices.Driver):
         return super()._tensors(*box)
 
 
+@pytest.fixture
+def host_as_device(monkeypatch):
+    driven = relight._core.Device(HostDriver(torch.device("cpu")))
+    monkeypatch.setattr(devices, "is_driven", lambda tensor: True)
+    monkeypatch.setattr(devices, "core_device", lambda device: driven)
+
+
+def test_a_random_scope_knows_the_states_devices(host_as_device, monkeypatch):
+    found = []
+    monkeypatch.setattr(process, "_own_gpus", lambda at: found.append(at.device_drivers()) or [])
+    with relight.Run(None).track(model=nn.Linear(1, 1)).random_scope():
+        assert [type(driver) for driver in found[0]] == [HostDriver]
+
+
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 @pytest.mark.parametrize("how", ["blocking", "background", "overlapped"])
-def test_tensors_on_a_device(tmp_path, monkeypatch, device, how):
+def test_tensors_on_a_device(tmp_path, request, device, how):
     if device == "cpu":
-        driven = relight._core.Device(HostDriver(torch.device("cpu")))
-        monkeypatch.setattr(devices, "is_driven", lambda tensor: True)
-        monkeypatch.setattr(devices, "core_device", lambda device: driven)
+        request.getfixturevalue("host_as_device")
     elif not torch.cuda.is_available():
         pytest.skip("needs a GPU")
 

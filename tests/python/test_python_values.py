@@ -239,6 +239,12 @@ def test_a_modules_extra_state_and_hooks(path):
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         graph.backward()
 
+    for shorter, longer in [(torch.ones(1), torch.ones(3)), [{"a": torch.ones(n)} for n in (1, 3)]]:
+        saved.calls, loaded.calls = longer, shorter
+        relight.save(path, {"m": saved})
+        relight.load(path, {"m": loaded})
+        assert_close(loaded.calls, longer)
+
 
 def test_a_refused_file_changes_nothing(path):
     relight.save(path, {"data": {"n": 1}, "held": Holder(1), "t": torch.ones(2)})
@@ -297,3 +303,49 @@ def test_a_tag_from_a_file_runs_nothing(path, monkeypatch):
         else:
             with pytest.raises(relight.IncompatibleError):
                 relight.load(path)
+
+
+@pytest.mark.parametrize(
+    ("saved", "live"),
+    [
+        (lambda m: [m()], lambda m: [m(), m()]),
+        (lambda m: (m().weight,), lambda m: (m().weight, m().weight)),
+        (lambda m: None, lambda m: [m()]),
+        (lambda m: Progress(None), lambda m: Progress(m())),
+        (lambda m: Progress(None), lambda m: Progress(torch.ones(1))),
+    ],
+)
+def test_a_live_object_that_the_file_lacks_is_never_dropped(path, saved, live):
+    relight.save(path, {"x": saved(lambda: nn.Linear(1, 1))})
+    state = {"x": live(lambda: nn.Linear(1, 1))}
+    before = relight._walk.Walk().parts_in(state)
+    with pytest.raises(relight.IncompatibleError, match="Missing from the file: x/"):
+        relight.load(path, state)
+    assert relight.load(path, state, keys="lenient").missing
+    assert list(map(id, relight._walk.Walk().parts_in(state))) == list(map(id, before))
+
+
+def test_a_saved_object_is_not_replaced_by_its_entries(path):
+    relight.save(path, {"x": [nn.Linear(1, 1), nn.Linear(1, 1)]})
+    with pytest.raises(relight.IncompatibleError, match="1 was an object, so it must exist"):
+        relight.load(path, {"x": [nn.Linear(1, 1)]})
+
+
+@pytest.mark.parametrize("more", [{}, {"n": 1}])
+@pytest.mark.parametrize("placeholder", [None, float("inf")])
+def test_a_placeholder_takes_the_saved_tensor(path, placeholder, more):
+    saved = {"x": {"w": torch.ones(2), "best": torch.tensor(0.5)} | more, "log": [torch.ones(1)]}
+    relight.save(path, saved)
+    state = {"x": {"w": torch.zeros(2), "best": placeholder} | more, "log": [*torch.zeros(3, 1)]}
+    assert relight.load(path, state).exact
+    assert_close(state, saved)
+
+
+def test_a_dict_of_tensors_keeps_its_order_and_loads_into_a_module(path):
+    saved = dict(nn.Linear(2, 2).state_dict())
+    relight.save(path, {"average": saved})
+    state = {"average": {}}
+    assert relight.load(path, state).exact
+    assert list(state["average"]) == list(relight.load(path)["average"]) == ["weight", "bias"]
+    assert relight.load(path, {"average": (module := nn.Linear(2, 2))}).exact
+    assert module.bias.equal(saved["bias"])

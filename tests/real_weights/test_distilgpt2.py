@@ -1,4 +1,4 @@
-"""Real weights go in, are resharded over 3 ranks and come out. Needs transformers and a download."""
+"""Real weights go in, are resharded over 3 ranks and come out. It downloads them."""
 
 import shutil
 import subprocess

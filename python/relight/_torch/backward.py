@@ -51,7 +51,9 @@ class _GradientSum:
     def finish(self, divisor: int) -> None:
         total = torch.empty(sum(self.sizes), dtype=self.dtype, device="cpu")
         self.sum.total_into(total.numpy())
-        for parameter, part in zip(self.parameters, total.split(self.sizes), strict=True):
+        for parameter, part in zip(
+            self.parameters, total.split_with_sizes(self.sizes), strict=True
+        ):
             numbers = (
                 torch.view_as_complex(part.view(-1, 2).clone()) if parameter.is_complex() else part
             )

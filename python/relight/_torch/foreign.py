@@ -1,4 +1,4 @@
-"""Reads the files of `torch.save` and of torch.distributed.checkpoint, and runs none of their code."""
+"""Reads the files of `torch.save` and torch.distributed.checkpoint, and runs no code of theirs."""
 
 import argparse
 import io

@@ -23,7 +23,6 @@ _communicators: weakref.WeakKeyDictionary[Any, Communicator] = weakref.WeakKeyDi
 
 
 def communicator_of(group: Any) -> Communicator:
-    """Collective, the first time."""
     if group not in _communicators:
         channel = Channel(group.get_group_store(), "relight", group.rank(), group.size())
         _communicators[group] = Communicator.over(channel, group.rank(), group.size())
@@ -38,11 +37,21 @@ class Channel:
     """A gloo group of our own: the user's may be NCCL's, and their messages must not meet ours."""
 
     def __init__(self, store: Any, name: str, rank: int, size: int) -> None:
-        self.store, self.rank = dist.PrefixStore(name, store), rank
-        # Not by `new_group`, whose names depend on which other groups a process has made.
-        self.group: Any = dist.ProcessGroupGloo(self.store, rank, size, _TIMEOUT)
+        self.store = dist.PrefixStore(name, store)  # type: ignore[attr-defined]
+        self.rank, self.size = rank, size
         self._idle: list[BackgroundChannel] = []
         self._made = 0
+        self._group: Any = None
+
+    @property
+    def group(self) -> Any:
+        return self._group or self.connect()._group
+
+    def connect(self) -> "Channel":
+        """Collective, so it is put off until a call that is."""
+        # Not by `new_group`, whose names depend on which other groups a process has made.
+        self._group = dist.ProcessGroupGloo(self.store, self.rank, self.size, _TIMEOUT)
+        return self
 
     def broadcast(self, memory: Any, root: int) -> None:
         self.group.broadcast(_tensor(memory), root).wait()
@@ -87,8 +96,8 @@ class Channel:
         if self._idle:
             return self._idle.pop()
         self._made += 1
-        channel = Channel(self.store, f"background {self._made}", self.rank, self.group.size())
-        return BackgroundChannel(channel, self._idle)
+        channel = Channel(self.store, f"background {self._made}", self.rank, self.size)
+        return BackgroundChannel(channel.connect(), self._idle)
 
 
 class BackgroundChannel:

@@ -68,12 +68,11 @@ def _as_it_is(batch: object) -> object:
     return batch
 
 
-def _start_worker(users: Callable[[int], None] | None, worker: int) -> None:
+def _start_worker(parent: int, users: Callable[[int], None] | None, worker: int) -> None:
     """A scheduler signals every process of a job, and a worker's death would stop the last save."""
     for number in (signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
-    parent = os.getppid()
 
     def end_only_for_the_parent() -> None:
         while signal.sigwaitinfo([signal.SIGTERM]).si_pid != parent:
@@ -99,21 +98,23 @@ class Prefetcher:
             )
         if unknown := set(options) - _PASSED_ON:
             raise UsageError(f"relight.DataLoader takes no {', '.join(sorted(unknown))}")
-        start = functools.partial(_start_worker, options.get("worker_init_fn"))
+        start = functools.partial(_start_worker, os.getpid(), options.get("worker_init_fn"))
+        options = options | {"worker_init_fn": start}
         self._make = functools.partial(
             data.DataLoader,
             _Batches(dataset, collate or data.default_collate),
             batch_size=None,
             collate_fn=_as_it_is,
             num_workers=workers,
-            **options | {"worker_init_fn": start},
+            **options,
         )
         self._batches: Iterator[Any] = iter(())
 
     def restart(self, requests: Iterator[Any]) -> None:
         self._batches = iter(())  # ends the old workers first
         # Without a generator of its own, it would draw from the global one.
-        self._batches = iter(self._make(sampler=requests, generator=torch.Generator()))
+        with torch.device("cpu"):
+            self._batches = iter(self._make(sampler=requests, generator=torch.Generator()))
 
     def take(self) -> Any:
         return next(self._batches)

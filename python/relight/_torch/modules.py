@@ -12,13 +12,15 @@ from .._wrappers import Renamed
 if TYPE_CHECKING:
     from .._walk import Walk
 
+_PARALLEL = (DistributedDataParallel, DataParallel)
+
 
 def _unwrapped_key(module: Any, key: str) -> str:
     if "module." not in key and "_orig_mod." not in key:
         return key
     kept = []
     for step in key.split("."):
-        is_parallel = isinstance(module, DistributedDataParallel | DataParallel)
+        is_parallel = isinstance(module, _PARALLEL)
         if step != "_orig_mod" and not (step == "module" and is_parallel):
             kept.append(step)
         module = getattr(module, step, None)
@@ -27,6 +29,8 @@ def _unwrapped_key(module: Any, key: str) -> str:
 
 def _regroups_gradients(wrapper: Any) -> bool:
     """After its first step. With two terms, the order of a sum makes no difference."""
+    if not isinstance(wrapper, DistributedDataParallel):
+        return False
     rebuilds = wrapper.static_graph or not wrapper.find_unused_parameters
     return bool(rebuilds and wrapper.process_group.size() > 2)
 
@@ -35,14 +39,12 @@ def declare(tracked: torch.nn.Module | Renamed, entry: Entry, walk: "Walk") -> N
     module, rename = (
         (tracked.module, tracked.key) if isinstance(tracked, Renamed) else (tracked, str)
     )
-    while isinstance(module, DistributedDataParallel | DataParallel) or hasattr(
-        module, "_orig_mod"
-    ):
-        if isinstance(module, DistributedDataParallel) and _regroups_gradients(module):
-            entry.note_inexact(
-                "DDP adds gradients up in another order in a job's first step, unless it has "
-                "find_unused_parameters=True"
-            )
+    if entry.loading and any(map(_regroups_gradients, module.modules())):
+        entry.note_inexact(
+            "DDP adds gradients up in another order in a job's first step, unless it has "
+            "find_unused_parameters=True"
+        )
+    while isinstance(module, _PARALLEL) or hasattr(module, "_orig_mod"):
         module = module._orig_mod if hasattr(module, "_orig_mod") else module.module
     try:
         live = module.state_dict(keep_vars=True)
@@ -51,6 +53,9 @@ def declare(tracked: torch.nn.Module | Renamed, entry: Entry, walk: "Walk") -> N
     loaded = copy.copy(live)  # with its `_metadata`
     for key, item in live.items():
         place = entry[rename(_unwrapped_key(module, key))]
-        loaded[key] = walk.declare_item(item, place)
+        if key.rpartition(".")[2] == "_extra_state":  # which may change its shape
+            loaded[key] = walk.declare_data(item, place, is_state_dict=True)
+        else:
+            loaded[key] = walk.declare_item(item, place)
     # The tensors are filled by then. This is for hooks, extra state and entries that are copies.
     entry.on_loaded(lambda: module.load_state_dict(loaded))

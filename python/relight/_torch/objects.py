@@ -1,5 +1,7 @@
 """PyTorch's part of a walk."""
 
+import functools
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -7,8 +9,8 @@ import torch
 from .. import _core
 from .._core import Entry
 from .._errors import UsageError
-from .._wrappers import Renamed
-from . import dtensors, modules, optimizers, tensors
+from .._wrappers import PerRank, Renamed
+from . import devices, dtensors, modules, optimizers, tensors
 from .process import TorchGenerator
 
 if TYPE_CHECKING:
@@ -22,6 +24,7 @@ class TorchWalk:
         """Where each tensor has been declared, by its id."""
         self._declared: list[torch.Tensor] = []
         self._filled: set[int] = set()
+        self._gpus: set[torch.device] = set()
 
     @staticmethod
     def is_tensor(thing: object) -> bool:
@@ -30,6 +33,10 @@ class TorchWalk:
     @staticmethod
     def is_plain_tensor(thing: object) -> bool:
         return isinstance(thing, torch.Tensor) and not dtensors.is_dtensor(thing)
+
+    @staticmethod
+    def is_parameter(thing: object) -> bool:
+        return isinstance(thing, torch.Tensor) and thing.requires_grad and thing.is_leaf
 
     def kind_of_part(self, thing: object) -> str | None:
         if not isinstance(thing, torch.Tensor):
@@ -47,7 +54,7 @@ class TorchWalk:
         ):
             return False
         elif self.walk.generators_only:
-            pass
+            self._declare_gpus(thing.module if isinstance(thing, Renamed) else thing, entry)
         elif isinstance(thing, torch.Tensor):
             self._declare_tensor(thing, entry)
         elif isinstance(thing, torch.optim.Optimizer):
@@ -59,9 +66,21 @@ class TorchWalk:
     def declare_if_simple(self, thing: object, entry: Entry) -> bool:
         if not isinstance(thing, torch.Tensor) or not tensors.is_addressable(thing):
             return False
-        if not self.walk.generators_only:
+        if self.walk.generators_only:
+            self._declare_gpus(thing, entry)
+        else:
             self._note(thing, entry).tensor(tensors.direct_view(thing))
         return True
+
+    def _declare_gpus(self, thing: Any, entry: Entry) -> None:
+        """By one tensor on each, since the state's GPUs are those whose generators it has."""
+        all_held: Any = thing.parameters() if isinstance(thing, torch.nn.Module) else [thing]
+        for held in all_held:
+            tensor = held._local_tensor if dtensors.is_dtensor(held) else held
+            is_on_gpu = isinstance(tensor, torch.Tensor) and devices.is_driven(tensor)
+            if is_on_gpu and tensor.device not in self._gpus and tensors.is_addressable(tensor):
+                self._gpus.add(tensor.device)
+                entry[str(tensor.device)].tensor(tensors.direct_view(tensor))
 
     def view_of(self, tensor: torch.Tensor, entry: Entry) -> "_core.View":
         self._declared.append(tensor)
@@ -79,13 +98,37 @@ class TorchWalk:
     def _note(self, tensor: torch.Tensor, entry: Entry) -> Entry:
         self._declared.append(tensor)
         self._places.setdefault(id(tensor), []).append(entry)
-        return entry.steady() if tensor.requires_grad and tensor.is_leaf else entry
+        return entry.steady() if id(tensor) in self._trained else entry
+
+    @functools.cached_property
+    def _trained(self) -> set[int]:
+        """Any other parameter, as of an averaged model, may change unseen and at any time."""
+        return {
+            id(tensor)
+            for optimizer in self._optimizers_in(self.walk.tracked)
+            for group in optimizer.param_groups
+            for parameter in group["params"]
+            for tensor in (parameter, parameter._base)
+        }
+
+    def _optimizers_in(self, things: Iterable[Any]) -> Iterable[torch.optim.Optimizer]:
+        for thing in things:
+            if isinstance(thing, torch.optim.Optimizer):
+                yield thing
+            elif isinstance(thing, PerRank):
+                yield from self._optimizers_in([thing.state])
+            elif isinstance(thing, dict | list | tuple):
+                items = thing.values() if isinstance(thing, dict) else thing
+                yield from (item for item in items if isinstance(item, torch.optim.Optimizer))
+
+    def place_of(self, parameter: torch.Tensor) -> Entry | None:
+        """The least of a tied weight's names, as in C++."""
+        places = self._places.get(id(parameter), [])
+        return min(places, key=lambda at: at.label.encode(errors="surrogatepass"), default=None)
 
     def place_beside(self, entry: Entry, parameter: torch.Tensor) -> Entry:
         """For state that goes with a parameter: named after it, and sharded as it is."""
-        if places := self._places.get(id(parameter)):
-            # The least of a tied weight's names, as in C++.
-            own = min(places, key=lambda place: place.label.encode(errors="surrogatepass"))
+        if own := self.place_of(parameter):
             return entry[own.label].per_rank() if own.placement == "per_rank" else entry[own.label]
         if tensors.is_addressable(parameter) and (
             place := entry.beside(tensors.direct_view(parameter))

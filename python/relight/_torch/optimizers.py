@@ -19,11 +19,13 @@ if TYPE_CHECKING:
 
 _NO_OPTIONS = ("params", "param_names")
 _FLAG = "py:bool"
+_PARAMETERS = "$parameters"
 
 
 def declare(optimizer: torch.optim.Optimizer, entry: Entry, walk: "TorchWalk") -> None:
     if _speaks_for_itself(optimizer) or entry.is_stored() or entry[TREE].is_stored():
-        walk.walk.declare_state_dict(optimizer, entry)
+        walk.walk.declare_state_dict(optimizer, entry, has_more=True)
+        entry.declare_last(lambda: _declare_order(optimizer, entry[_PARAMETERS], walk))
     else:
         entry.declare_last(lambda: _Declaration(optimizer, walk).declare(entry.steady()))
 
@@ -36,6 +38,29 @@ def _speaks_for_itself(optimizer: torch.optim.Optimizer) -> bool:
         or bool(optimizer._optimizer_state_dict_post_hooks)
         or not all(isinstance(key, torch.Tensor) for key in optimizer.state)
     )
+
+
+def _watches_loads(optimizer: torch.optim.Optimizer) -> bool:
+    return (
+        type(optimizer).load_state_dict is not torch.optim.Optimizer.load_state_dict
+        or bool(optimizer._optimizer_load_state_dict_pre_hooks)
+        or bool(optimizer._optimizer_load_state_dict_post_hooks)
+    )
+
+
+def _declare_order(optimizer: torch.optim.Optimizer, entry: Entry, walk: "TorchWalk") -> None:
+    """A `state_dict` goes by position, so another order would swap the parameters' states."""
+    parameters = (parameter for group in optimizer.param_groups for parameter in group["params"])
+    labels = [place and place.label for place in map(walk.place_of, parameters)]
+    if entry.loading and not entry.is_stored():
+        return
+    for saved in entry.exchange(labels):
+        known = set(saved) - {None}
+        for was, label in zip(saved, labels, strict=False):
+            if label != was and label in known:
+                raise IncompatibleError(
+                    f"it has its own state_dict, and {label} stands where {was} was saved"
+                )
 
 
 def _is_count(name: str, field: object) -> bool:
@@ -79,6 +104,8 @@ class _Declaration:
         self.optimizer.__setstate__(
             {"state": self.optimizer.state, "param_groups": self.optimizer.param_groups}
         )
+        if _watches_loads(self.optimizer):
+            self.optimizer.load_state_dict(self.optimizer.state_dict())
 
     def _declare_parameter(
         self, parameter: torch.Tensor, group: dict[str, Any], place: Entry
@@ -133,7 +160,9 @@ class _Declaration:
         self, parameter: Any, name: str, saved: Any, others: Encoder, place: Entry, aside: Entry
     ) -> object:
         field, layout = saved["state"][name], saved.get("layouts", {}).get(name, {})
-        device = "cpu" if layout.get("on_host") else parameter.device
+        # Such an optimizer keeps even its step beside the parameter, wherever that was before.
+        is_on_device = saved["options"].get("fused") or saved["options"].get("capturable")
+        device = "cpu" if layout.get("on_host") and not is_on_device else parameter.device
         if "type" in layout:
             return torch.tensor(field, dtype=tensors.dtype_named(layout["type"]), device=device)
         if isinstance(field, dict) and _FLAG in field:
