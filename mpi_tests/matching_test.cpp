@@ -131,6 +131,15 @@ TEST_P(Matching, WeightsThatAreTiedHereButDifferInTheFileAreRefused) {
               HasSubstr("differ in the file (live tensors were overwritten)"));
 }
 
+TEST_P(Matching, OneNameOfATiedWeightIsEnough) {
+  std::vector<float> saved = {7, 8, 9};
+  save(world, path, State().track("b", view(saved)), {.io = io});
+  const LoadReport report =
+      load(world, path, State().track("a", view(weights)).track("b", view(weights)), {.io = io});
+  EXPECT_TRUE(report.exact());
+  EXPECT_EQ(weights, saved);
+}
+
 TEST_P(Matching, S9ReplicasThatDifferComeBackToTheirRanksAndAreNeverMixed) {
   if (size == 1) GTEST_SKIP() << "needs replicas";
   std::vector<int> statistics(3'000'000, rank);

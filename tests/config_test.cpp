@@ -54,7 +54,7 @@ TEST_F(Configs, MistakesNameTheFileAndThePlace) {
               AllOf(HasSubstr("my config.json"), HasSubstr("line 3")));
   EXPECT_THAT(refusal(R"({"a": {"b": 1, "b": 2}})"), HasSubstr("'b' is given twice"));
   EXPECT_THAT(refusal("[1]"), HasSubstr("JSON object"));
-  EXPECT_THAT(refusal(""), HasSubstr("empty input"));
+  EXPECT_THAT(refusal(""), HasSubstr("it is empty"));
   EXPECT_THAT(refusal("{} /* open"), HasSubstr("never closed"));
   EXPECT_THAT(refusal(std::string(100'000, '[')), HasSubstr("nested deeper"));
   EXPECT_THAT(message_of<IoError>([&] { Config::read(directory / "absent.json"); }),

@@ -13,12 +13,10 @@ from ._state import State
 def convert(source: Path, destination: Path, *, name: str = "model") -> SaveReport:
     """Writes a `torch.save` file or a directory of torch.distributed.checkpoint as a checkpoint.
 
-    A dict of tensors is tracked as `name`, and the items of any other dict under their keys. No
+    A module's state_dict is tracked as `name`, and the items of any other dict under their keys. No
     code from the source is run. Local, and the whole state passes through memory.
     """
-    import torch
-
-    from ._torch import foreign
+    from ._torch import foreign, modules
 
     if (
         os.path.exists(destination)
@@ -28,9 +26,13 @@ def convert(source: Path, destination: Path, *, name: str = "model") -> SaveRepo
         raise UsageError("the source and the destination are the same file")
     found = foreign.read(os.fspath(source))
     is_named = isinstance(found, Mapping) and all(isinstance(key, str) for key in found)
-    if not is_named or all(isinstance(item, torch.Tensor) for item in found.values()):
+    if not is_named or modules.is_state_dict(found):
         found = {name: found}
+    objects = {
+        key: modules.stand_in(item) if modules.is_state_dict(item) else item
+        for key, item in found.items()
+    }
     # Bare, since this process's generators are nothing to the job that will load it.
-    state = State(_core.State(True), dict(found), may_rebind=False)
+    state = State(_core.State(True), objects, may_rebind=False)
     solo = _core.Communicator.solo()
     return SaveReport(**with_path(_core.save(solo, os.fsencode(destination), state.core, {})))

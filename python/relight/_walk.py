@@ -115,14 +115,15 @@ class Walk:
             raise UsageError("a Shard holds a plain tensor or an array")
         entry.shards(view[1], list(shard.shape), [(list(shard.offset), view)])
 
-    def declare_state_dict(self, thing: Any, entry: Entry, has_more: bool = False) -> None:
-        """With `has_more`, other keys may be declared below the entry."""
+    def declare_state_dict(self, thing: Any, entry: Entry, has_more: bool = False) -> Any:
+        """Returns what `load_state_dict` will get. With `has_more`, other keys may lie below."""
         if self.generators_only:
-            return
+            return None
         live = thing.state_dict()
         loaded = self.declare_data(live, entry, is_state_dict=True, has_more=has_more)
         if loaded is not live:
             entry.on_loaded(lambda: thing.load_state_dict(loaded))
+        return loaded
 
     def _is_flat(self, data: Any) -> bool:
         """Whether its entries alone describe it, as they do a module."""
@@ -208,6 +209,8 @@ class Walk:
                 raise IncompatibleError(
                     f"{key} {_NEVER_MADE[kind]}, so it must exist before the load"
                 )
+            if self.whole_file and kind != "object" and not entry[key].stored_tensor():
+                raise IncompatibleError(f"{key} is missing from the file")
             return self.load_part(part and part.live, entry[key], kind, is_state_dict)
 
         try:

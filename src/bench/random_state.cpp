@@ -63,21 +63,19 @@ RandomState::RandomState(std::vector<TensorSpec> specs, const Communicator& comm
   for (std::size_t i = 0; i < specs_.size(); ++i) {
     shards_[i].tensor.data = buffer_.get() + offsets[i];
     visit_elements(specs_[i], shards_[i], [](auto& element, auto value) { element = value; });
+    tracked_.push_back({specs_[i].dtype, specs_[i].shape, {shards_[i]}});
   }
 }
 
 void RandomState::move_to_gpu(int local_rank) {
   gpu_ = GpuBuffer::mirror(buffer(), local_rank);
   gpu_->upload();
-  for (const Shard& shard : shards_)
-    gpu_shards_.push_back({shard.offset, gpu_->view_of(shard.tensor)});
+  for (std::size_t i = 0; i < shards_.size(); ++i)
+    tracked_[i].shards[0].tensor = gpu_->view_of(shards_[i].tensor);
 }
 
 void RandomState::declare(const Entry& entry) {
-  for (std::size_t i = 0; i < specs_.size(); ++i) {
-    entry[specs_[i].name].steady().track(
-        ShardedTensor{specs_[i].dtype, specs_[i].shape, {(gpu_ ? gpu_shards_ : shards_)[i]}});
-  }
+  for (std::size_t i = 0; i < specs_.size(); ++i) entry[specs_[i].name].steady().track(tracked_[i]);
 }
 
 void RandomState::clear() {

@@ -39,7 +39,7 @@ class RandomState final : public Stateful {
   std::vector<TensorSpec> specs_;
   std::vector<Shard> shards_;
   std::unique_ptr<GpuBuffer> gpu_;
-  std::vector<Shard> gpu_shards_;
+  std::vector<ShardedTensor> tracked_;
   std::size_t share_bytes_ = 0;
   std::size_t buffer_bytes_ = 0;
   std::unique_ptr<char, decltype(&std::free)> buffer_{nullptr, std::free};

@@ -91,7 +91,7 @@ Loaded load_file(Group& group, const std::filesystem::path& path, const State& s
       rethrow_with(cat(quote(path), " does not fit"));
     }
   });
-  const LoadPlan plan = sink.take_plan();
+  LoadPlan plan = sink.take_plan();
   LoadReport report = judge_load(group, path, checkpoint.contents(), entries, plan, options);
   require_replacing(group, path, plan, overwritten);
   end_phase("match");
@@ -99,7 +99,7 @@ Loaded load_file(Group& group, const std::filesystem::path& path, const State& s
 
   overwritten.insert(plan.filled.begin(), plan.filled.end());
   changing_state("live tensors were overwritten", [&] {
-    checkpoint.read(plan.pieces);
+    checkpoint.read(std::move(plan.pieces));
     on_all(group, [&] {
       for (const auto& check : plan.checks) check();
     });

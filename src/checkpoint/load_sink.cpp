@@ -82,9 +82,25 @@ const RankTensor* LoadSink::own_copy(const StoredEntry& entry, const Shard& shar
 }
 
 void LoadSink::tensor(DeclaredTensor&& tensor) {
-  const StoredEntry* entry = ask_for(tensor.name);
-  const bool filled = entry != nullptr && fill(tensor, *entry);
+  if (!entries_.contains(tensor.name)) {
+    lacking_.push_back(std::move(tensor));
+    return;
+  }
+  const bool filled = fill(tensor, *ask_for(tensor.name));
   (filled ? plan_.filled : plan_.kept).push_back(std::move(tensor.name));
+}
+
+LoadPlan LoadSink::take_plan() {
+  // Other formats keep one name of a tied weight.
+  const auto is_filled = [&](const Shard& shard) {
+    return targets_.contains(storage_key(shard.tensor));
+  };
+  for (const DeclaredTensor& tensor : lacking_) {
+    const bool is_tied = !tensor.shards.empty() && std::ranges::all_of(tensor.shards, is_filled);
+    (is_tied ? plan_.filled : plan_.kept).push_back(tensor.name);
+    if (!is_tied) plan_.missing.push_back(tensor.name);
+  }
+  return std::move(plan_);
 }
 
 bool LoadSink::fill(const DeclaredTensor& tensor, const StoredEntry& entry) {

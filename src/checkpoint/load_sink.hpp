@@ -38,7 +38,7 @@ class LoadSink final : public Sink {
   LoadSink(const Group& group, const OpenCheckpoint& checkpoint, const StoredEntries& entries,
            const OwnEntries& own, const LoadOptions& options);
 
-  LoadPlan take_plan() { return std::move(plan_); }
+  LoadPlan take_plan();
 
   void tensor(DeclaredTensor&& tensor) override;
   std::optional<Value> value(const std::string& name, bool per_rank, Value&& current) override;
@@ -82,6 +82,8 @@ class LoadSink final : public Sink {
   LoadPlan plan_;
   /// By storage: the piece that fills it, and under which name.
   std::unordered_map<std::string, std::pair<std::size_t, std::string>> targets_;
+  /// Those that the file lacks.
+  std::vector<DeclaredTensor> lacking_;
   std::optional<std::uint64_t> file_seed_;
 };
 

@@ -45,7 +45,7 @@ RankDocuments OpenCheckpoint::read_documents(const std::set<std::size_t>& ranks)
       pieces.push_back(piece_in_row(regions_.of_document(rank), 0, view_of_text(text)));
     }
   });
-  read(pieces);
+  read(std::move(pieces));
   RankDocuments documents;
   on_all(file_.group(), [&] {
     parse_or_damaged(path_, [&] {
@@ -57,8 +57,8 @@ RankDocuments OpenCheckpoint::read_documents(const std::set<std::size_t>& ranks)
   return documents;
 }
 
-void OpenCheckpoint::read(std::span<const Piece> pieces) {
-  refuse(read_regions(file_, regions_.all, {pieces.begin(), pieces.end()}));
+void OpenCheckpoint::read(std::vector<Piece> pieces) {
+  refuse(read_regions(file_, regions_.all, std::move(pieces)));
 }
 
 void OpenCheckpoint::verify(std::span<const Piece> pieces) {

@@ -27,7 +27,7 @@ class OpenCheckpoint {
   /// Each rank may ask for other ones.
   RankDocuments read_documents(const std::set<std::size_t>& ranks);
   /// Both throw DamagedError; `read` has changed the pieces' memory by then.
-  void read(std::span<const Piece> pieces);
+  void read(std::vector<Piece> pieces);
   void verify(std::span<const Piece> pieces);
 
  private:

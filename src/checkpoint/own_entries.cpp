@@ -86,7 +86,7 @@ OwnEntries OwnEntries::read(Group& group, OpenCheckpoint& checkpoint, const Stor
       }
     }
   });
-  checkpoint.read(pieces);
+  checkpoint.read(std::move(pieces));
 
   OwnEntries result{documents[self], documents[0]};
   on_all(group, [&] {

@@ -101,11 +101,8 @@ class Export {
                    exchange::block_bytes, [&](Range block) {
                      std::string bytes = inspector_.file().read_at(block.begin, block.size());
                      crc = crc32(bytes, crc);
-                     if (dtype != row.dtype) {
-                       const bool was_finite = all_finite(row.dtype, bytes);
-                       bytes = exchange::convert_floats(bytes, row.dtype, dtype);
-                       overflows = overflows || (was_finite && !all_finite(dtype, bytes));
-                     }
+                     if (dtype != row.dtype)
+                       bytes = exchange::convert_floats(bytes, row.dtype, dtype, overflows);
                      file.write_at(std::exchange(offset, offset + bytes.size()), bytes);
                      progress.add(bytes.size());
                    });

@@ -100,6 +100,11 @@ Result import_weights(const std::string& from, const std::string& out,
   if (source.tensors.empty() && source.rest.values.empty())
     throw UsageError(cat(quote(from), " has no tensors"));
 
+  for (const std::filesystem::path& file : source.files) {
+    if (std::error_code absent; std::filesystem::equivalent(file, out, absent))
+      throw UsageError(cat(quote(out), " is the source itself"));
+  }
+
   std::uint64_t bytes = 0;
   for (const exchange::SourceTensor& tensor : source.tensors)
     bytes += byte_count(tensor.dtype, tensor.shape);

@@ -1,5 +1,7 @@
 #include "exchange/hdf5_file.hpp"
 
+#include <cmath>
+
 #include "base/text.hpp"
 #include "state/limits.hpp"
 #include "state/tensor_bytes.hpp"
@@ -17,13 +19,13 @@ std::string identity_of(const ObjectInfo& info) {
   return {reinterpret_cast<const char*>(&info.token), sizeof info.token};
 }
 herr_t describe_object(hid_t file, const char* path, ObjectInfo& info) {
-  return H5Oget_info_by_name3(file, path, &info, H5O_INFO_BASIC, H5P_DEFAULT);
+  return H5Oget_info_by_name3(file, path, &info, H5O_INFO_BASIC | H5O_INFO_NUM_ATTRS, H5P_DEFAULT);
 }
 #else
 using ObjectInfo = H5O_info_t;
 std::string identity_of(const ObjectInfo& info) { return std::to_string(info.addr); }
 herr_t describe_object(hid_t file, const char* path, ObjectInfo& info) {
-  return H5Oget_info_by_name2(file, path, &info, H5O_INFO_BASIC, H5P_DEFAULT);
+  return H5Oget_info_by_name2(file, path, &info, H5O_INFO_BASIC | H5O_INFO_NUM_ATTRS, H5P_DEFAULT);
 }
 #endif
 
@@ -44,6 +46,34 @@ std::optional<DType> dtype_of_type(hid_t type) {
   return std::nullopt;
 }
 
+void require_filters(hid_t creation, const std::string& path) {
+  for (int number = 0; number < H5Pget_nfilters(creation); ++number) {
+    std::array<char, 64> name{};
+    const H5Z_filter_t filter =
+        H5Pget_filter2(creation, static_cast<unsigned>(number), nullptr, nullptr, nullptr,
+                       name.size() - 1, name.data(), nullptr);
+    if (H5Zfilter_avail(filter) > 0) continue;
+    throw IncompatibleError(cat(quote(path), " needs the filter ", quote(std::string(name.data())),
+                                " (", filter,
+                                "), which this HDF5 lacks; use gzip, or set HDF5_PLUGIN_PATH"));
+  }
+}
+
+/// Reading in row-major order comes back to the chunks of a row again and again.
+std::size_t row_of_chunks_bytes(hid_t creation, DType dtype, const Shape& shape) {
+  constexpr double most_bytes = 4e9;
+  std::array<hsize_t, H5S_MAX_RANK> chunk{};
+  check(H5Pget_chunk(creation, H5S_MAX_RANK, chunk.data()), "read a chunk's shape");
+  auto bytes = static_cast<double>(element_bytes(dtype));
+  bool is_inner = false;
+  for (std::size_t d = 0; d < shape.size(); ++d) {
+    const auto extent = static_cast<double>(std::max<hsize_t>(chunk.at(d), 1));
+    bytes *= is_inner ? std::ceil(static_cast<double>(shape[d]) / extent) * extent : extent;
+    is_inner = is_inner || extent > 1;
+  }
+  return static_cast<std::size_t>(std::min(bytes, most_bytes));
+}
+
 }  // namespace
 
 bool is_hdf5(const std::filesystem::path& path) {
@@ -59,6 +89,7 @@ Hdf5File::Hdf5File(const std::filesystem::path& path)
     : file_(H5Fopen(path.c_str(), H5F_ACC_RDONLY, H5P_DEFAULT), H5Fclose, "open the file") {
   ObjectInfo root{};
   check(describe_object(file_, "/", root), "read the root");
+  if (root.num_attrs > 0) attribute_counts_["/"] = root.num_attrs;
   std::vector<std::string> ancestors = {identity_of(root)};
   add_group("", ancestors);
 }
@@ -91,6 +122,7 @@ void Hdf5File::add_group(const std::string& path, std::vector<std::string>& ance
     }
     ObjectInfo info{};
     check(describe_object(file_, (path + name).c_str(), info), "read /" + path + name);
+    if (info.num_attrs > 0) attribute_counts_[path + name] = info.num_attrs;
     if (info.type == H5O_TYPE_DATASET) add_dataset(path + name, identity_of(info));
     if (info.type != H5O_TYPE_GROUP || std::ranges::count(ancestors, identity_of(info)) > 0)
       continue;
@@ -114,6 +146,10 @@ void Hdf5File::add_dataset(const std::string& path, std::string identity) {
   check_shape(found.shape);
   if (H5Sget_simple_extent_type(space) != H5S_NULL)
     found.dtype = dtype_of_type(Handle(H5Dget_type(dataset), H5Tclose, action));
+  if (found.dtype && check(H5Pget_nfilters(creation), action) > 0) {
+    require_filters(creation, path);
+    found.cache_bytes = row_of_chunks_bytes(creation, *found.dtype, found.shape);
+  }
   datasets_.emplace(path, std::move(found));
 }
 
@@ -124,8 +160,11 @@ const Hdf5File::Dataset& Hdf5File::find(const std::string& path) const {
 }
 
 Handle Hdf5File::open(const std::string& path) const {
-  static_cast<void>(find(path));
-  return {H5Dopen2(file_, path.c_str(), H5P_DEFAULT), H5Dclose, "open /" + path};
+  constexpr std::size_t prime_slots = 10'007;
+  const Handle access = h5::property_list(H5P_DATASET_ACCESS);
+  if (const std::size_t bytes = find(path).cache_bytes)
+    check(H5Pset_chunk_cache(access, prime_slots, bytes, 1), "open /" + path);
+  return {H5Dopen2(file_, path.c_str(), access), H5Dclose, "open /" + path};
 }
 
 std::optional<std::int64_t> Hdf5File::root_attribute(const char* name) const {
@@ -168,6 +207,15 @@ ReadBytes Hdf5File::elements(const std::string& path, std::uint64_t first,
       }
     });
   };
+}
+
+std::int64_t Hdf5File::integer(const std::string& path) const {
+  if (!find(path).dtype || element_count(find(path).shape) != 1)
+    throw DamagedError(cat("/", path, " is not one number"));
+  std::int64_t number = 0;
+  check(H5Dread(open(path), H5T_NATIVE_INT64, H5S_ALL, H5S_ALL, H5P_DEFAULT, &number),
+        "read /" + path);
+  return number;
 }
 
 std::string Hdf5File::text(const std::string& path) const {

@@ -19,17 +19,25 @@ class Hdf5File : public std::enable_shared_from_this<Hdf5File> {
     std::optional<DType> dtype;
     Shape shape;
     std::string identity;
+    /// What HDF5 must keep so that it unpacks each chunk once.
+    std::size_t cache_bytes = 0;
   };
 
   /// By path, without the first slash.
   [[nodiscard]] const std::map<std::string, Dataset>& datasets() const { return datasets_; }
   /// The paths of soft and external links.
   [[nodiscard]] const std::vector<std::string>& links() const { return links_; }
+  /// How many attributes each object has, if it has any. The root's path is "/".
+  [[nodiscard]] const std::map<std::string, std::uint64_t>& attribute_counts() const {
+    return attribute_counts_;
+  }
   [[nodiscard]] std::optional<std::int64_t> root_attribute(const char* name) const;
 
   /// So many elements from `first` on, of a dataset of numbers. The result keeps the file open.
   [[nodiscard]] ReadBytes elements(const std::string& path, std::uint64_t first,
                                    std::uint64_t count) const;
+  /// A scalar of any type of integer or float.
+  [[nodiscard]] std::int64_t integer(const std::string& path) const;
   /// A scalar string, of fixed length or not.
   [[nodiscard]] std::string text(const std::string& path) const;
   /// One column of a table, as `type`.
@@ -45,6 +53,7 @@ class Hdf5File : public std::enable_shared_from_this<Hdf5File> {
   detail::h5::Handle file_;
   std::map<std::string, Dataset> datasets_;
   std::vector<std::string> links_;
+  std::map<std::string, std::uint64_t> attribute_counts_;
   std::uint64_t links_seen_ = 0;
   std::uint64_t name_bytes_ = 0;
 };

@@ -1,3 +1,4 @@
+#include <ranges>
 #include <set>
 
 #include "base/crc.hpp"
@@ -46,6 +47,15 @@ void add_tensors(const Hdf5File& file, const std::string& group,
     source.notes.push_back(cat("left out ", quote(path), ", which is a soft or external link"));
 }
 
+/// The root may have so many of Relight's own.
+void note_attributes(const Hdf5File& file, std::uint64_t own, Source& source) {
+  std::vector<std::string> paths;
+  for (const auto& [path, count] : file.attribute_counts()) {
+    if (path != "/" || count > own) paths.push_back(quote(path));
+  }
+  if (!paths.empty()) source.notes.push_back("left out the attributes of " + list_some(paths));
+}
+
 std::string whole(const ReadBytes& read) {
   std::string bytes;
   read([&](std::string_view block) { bytes += block; });
@@ -67,7 +77,7 @@ class EditedCheckpoint {
   void read() {
     add_tensors(file_, "state/", std::nullopt, source_);
     Contents& rest = source_.rest;
-    rest.summary.step = numbers<std::int64_t>(dataset::step, nullptr).at(0);
+    rest.summary.step = file_.integer(relative(dataset::step));
     note_if_changed(dataset::step, Packer().put(rest.summary.step).take());
     rest.values = document(dataset::values).map();
     rest.entries = EntryLists::from_value(document(dataset::entries));
@@ -77,10 +87,23 @@ class EditedCheckpoint {
       rest.provenance = document(dataset::provenance);
     read_ranks();
     compare_with_index();
+    note_strangers();
+    note_attributes(file_, 2, source_);
   }
 
  private:
   static std::string relative(const char* path) { return path + 1; }
+
+  void note_strangers() {
+    using namespace dataset;
+    const std::set<std::string> own = {dataset::index, step,           extent_list, summary,
+                                       values,         entries,        config,      provenance,
+                                       rank_rows,      rank_documents, rank_tensors};
+    for (const std::string& path : std::views::keys(file_.datasets())) {
+      if (!path.starts_with("state/") && !own.contains("/" + path))
+        source_.notes.push_back(cat("left out ", quote(path), ", which is not below /state"));
+    }
+  }
 
   Value document(const char* path) {
     std::string json = file_.text(relative(path));
@@ -100,12 +123,9 @@ class EditedCheckpoint {
     source_.notes.push_back(cat("changed since it was saved: ", path));
   }
 
-  /// A column, or else the scalar.
   template <class T>
   [[nodiscard]] std::vector<T> numbers(const char* path, const char* column) const {
-    const std::string bytes =
-        column != nullptr ? file_.column(relative(path), column, h5::element_type(dtype_of<T>()))
-                          : whole(file_.elements(relative(path), 0, 1));
+    const std::string bytes = file_.column(relative(path), column, h5::element_type(dtype_of<T>()));
     std::vector<T> items;
     for (Unpacker in(bytes); !in.done();) items.push_back(in.get<T>());
     return items;
@@ -146,20 +166,42 @@ class EditedCheckpoint {
     }
   }
 
-  void compare_with_index() {
+  struct SavedTensor {
+    std::optional<DType> dtype;
+    Shape shape;
+    std::uint32_t crc = 0;
+  };
+
+  [[nodiscard]] std::map<std::string, SavedTensor> read_index() const {
     const auto name_bytes =
         std::min(extent_list_.at("index_name_bytes").as<std::uint64_t>(), longest_name_bytes);
-    const std::string names =
-        file_.column(relative(dataset::index), "name", h5::string_type(name_bytes));
-    const std::string types =
-        file_.column(relative(dataset::index), "type", h5::string_type(IndexWidths::type_bytes));
-    std::map<std::string_view, std::pair<std::optional<DType>, std::uint32_t>> saved;
+    const auto widest =
+        std::min<hsize_t>(extent_list_.at("index_dimensions").as<std::uint64_t>(), most_dimensions);
+    const auto column = [&](const char* name, hid_t type) {
+      return file_.column(relative(dataset::index), name, type);
+    };
+    const std::string names = column("name", h5::string_type(name_bytes));
+    const std::string types = column("type", h5::string_type(IndexWidths::type_bytes));
+    const std::string shapes = column(
+        "shape", h5::Handle(H5Tarray_create2(H5T_STD_I64LE, 1, &widest), H5Tclose, "make a type"));
+    const auto crcs = numbers<std::uint32_t>(dataset::index, "crc32");
     Unpacker name(names);
     Unpacker type(types);
-    for (const std::uint32_t crc : numbers<std::uint32_t>(dataset::index, "crc32"))
-      saved[name.get_padded(name_bytes)] = {dtype_named(type.get_padded(IndexWidths::type_bytes)),
-                                            crc};
+    Unpacker extent(shapes);
+    std::map<std::string, SavedTensor> saved;
+    for (auto crc = crcs.begin();
+         const auto dimensions : numbers<std::uint8_t>(dataset::index, "ndim")) {
+      Shape shape(widest);
+      std::ranges::generate(shape, [&] { return extent.get<std::int64_t>(); });
+      shape.resize(dimensions);
+      saved[std::string(name.get_padded(name_bytes))] = {
+          dtype_named(type.get_padded(IndexWidths::type_bytes)), std::move(shape), *crc++};
+    }
+    return saved;
+  }
 
+  void compare_with_index() {
+    std::map<std::string, SavedTensor> saved = read_index();
     for (SourceTensor& tensor : source_.tensors) {
       const auto row = saved.extract(tensor.name);
       if (!row) {
@@ -168,13 +210,13 @@ class EditedCheckpoint {
         continue;
       }
       // HDF5 holds some 8-bit floats as bytes.
-      const auto [dtype, crc] = row.mapped();
+      const auto& [dtype, shape, crc] = row.mapped();
       if (tensor.dtype == DType::uint8 && dtype > DType::float8_e5m2)
         tensor.dtype = dtype.value_or(DType::uint8);
-      if (dtype != tensor.dtype || checksum(tensor.read) != crc)
+      if (dtype != tensor.dtype || shape != tensor.shape || checksum(tensor.read) != crc)
         note_edit("changed since it was saved: ", tensor.name);
     }
-    for (const auto& [gone, row] : saved) note_edit("removed: ", std::string(gone));
+    for (const auto& [gone, row] : saved) note_edit("removed: ", gone);
     for (const std::string& differing : std::vector(source_.rest.entries.differing))
       check_differing_value(differing);
   }
@@ -214,9 +256,13 @@ Source read_hdf5(const std::filesystem::path& path, const std::string& tracked) 
   try {
     const auto file = std::make_shared<Hdf5File>(path);
     const auto version = file->root_attribute("format_version");
-    if (!version || !file->datasets().contains("meta/entries")) {
+    // A copy that was made group by group has no attributes.
+    if (!file->datasets().contains("meta/entries") ||
+        !(version || file->datasets().contains("meta/extents"))) {
       add_tensors(*file, "", tracked, source);
-    } else if (*version == format_version) {
+      note_attributes(*file, 0, source);
+      source.files.push_back(path);
+    } else if (!version || *version == format_version) {
       EditedCheckpoint(*file, source).read();
     } else {
       throw NewerContent(cat("it has format version ", *version));

@@ -20,6 +20,9 @@ struct Brain {
   std::uint16_t bits;
 };
 
+bool is_finite(double number) { return std::isfinite(number); }
+bool is_finite(Brain number) { return std::isfinite(static_cast<float>(number)); }
+
 /// Calls `visit` with a zero of the type.
 template <class Visit>
 void with_type(DType dtype, Visit visit) {
@@ -37,7 +40,7 @@ bool is_convertible(DType dtype) {
   return found;
 }
 
-std::string convert_floats(std::string_view elements, DType from, DType to) {
+std::string convert_floats(std::string_view elements, DType from, DType to, bool& overflows) {
   const std::size_t count = elements.size() / element_bytes(from);
   std::string converted(count * element_bytes(to), '\0');
   with_type(from, [&](auto given) {
@@ -45,6 +48,7 @@ std::string convert_floats(std::string_view elements, DType from, DType to) {
       for (std::size_t i = 0; i < count; ++i) {
         std::memcpy(&given, &elements[i * sizeof given], sizeof given);
         result = static_cast<decltype(result)>(static_cast<float>(given));
+        overflows = overflows || (!is_finite(result) && is_finite(given));
         std::memcpy(&converted[i * sizeof result], &result, sizeof result);
       }
     });

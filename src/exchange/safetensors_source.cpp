@@ -81,10 +81,23 @@ std::map<std::string, std::set<std::string>> read_index(const path& index) {
   return keys;
 }
 
+/// Like `model-00001-of-00002.safetensors`.
+bool is_one_of_several(const path& file) {
+  const std::string stem = file.stem();
+  const std::size_t digits = stem.find_last_not_of("0123456789") + 1;
+  const std::string count = stem.substr(std::min(stem.find_first_not_of('0', digits), stem.size()));
+  return stem.substr(0, digits).ends_with("-of-") && !count.empty() && count != "1";
+}
+
 path only_set_in(const path& directory) {
   for (const std::string_view ending : {".safetensors.index.json", ".safetensors"}) {
     std::vector<path> found = list_directory(directory);
     std::erase_if(found, [&](const path& file) { return !file.native().ends_with(ending); });
+    if (found.size() == 1 && is_one_of_several(found.front())) {
+      throw UsageError(
+          cat(quote(found.front()),
+              " is a part of a set that has no index here; name it to import it alone"));
+    }
     if (found.size() == 1) return found.front();
     if (found.size() > 1)
       throw UsageError(cat(quote(directory), " has several *", ending, "; name one"));
@@ -99,12 +112,13 @@ path only_set_in(const path& directory) {
 Source read_safetensors(const path& given, const std::string& tracked) {
   const path name = std::filesystem::is_directory(given) ? only_set_in(given) : given;
   Source source;
+  source.files.push_back(name);
   if (name.extension() != ".json") {
     for (const SafeTensor& tensor : list_tensors(name)) add_tensor(name, tensor, tracked, source);
     return source;
   }
   for (auto& [file_name, keys] : read_index(name)) {
-    const path file = directory_of(name) / file_name;
+    const path file = source.files.emplace_back(directory_of(name) / file_name);
     for (const SafeTensor& tensor : list_tensors(file)) {
       if (keys.erase(tensor.key) > 0) {
         add_tensor(file, tensor, tracked, source);

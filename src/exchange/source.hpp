@@ -38,6 +38,8 @@ struct Source {
   std::vector<SourceRank> ranks{1};
   /// Of a checkpoint: its step, values, lists of entries, config and provenance.
   detail::Contents rest;
+  /// Those that hold more than the checkpoint will, so that it must not replace them.
+  std::vector<std::filesystem::path> files;
   /// What the user should know, such as what was left out.
   std::vector<std::string> notes;
 };

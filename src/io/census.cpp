@@ -5,11 +5,15 @@
 namespace relight::detail {
 
 Census::Census(std::span<const Box> boxes) {
-  std::map<Box, std::uint32_t> numbers;
+  const auto by_box = [](const Box* a, const Box* b) { return *a < *b; };
+  std::map<const Box*, std::uint32_t, decltype(by_box)> numbers;
   std::vector<std::uint32_t> holders;
+  holders.reserve(boxes.size());
+  holdings.reserve(boxes.size());
+  distinct.reserve(boxes.size());
   for (const Box& box : boxes) {
     const auto [known, is_new] =
-        numbers.try_emplace(box, static_cast<std::uint32_t>(numbers.size()));
+        numbers.try_emplace(&box, static_cast<std::uint32_t>(numbers.size()));
     if (is_new) {
       distinct.push_back(box);
       holders.push_back(0);

@@ -100,6 +100,7 @@ std::vector<Holding> plan_reads(Group& group, Io io, std::span<Region> regions,
   }
   const auto judge = [&](std::string_view topic, std::span<Asked> asked) {
     std::vector<Box> boxes;
+    boxes.reserve(asked.size());
     for (const Asked& question : asked) {
       Unpacker in(question.body);
       boxes.push_back(unpack_box(in));
@@ -127,8 +128,9 @@ std::vector<Holding> plan_reads(Group& group, Io io, std::span<Region> regions,
   return holdings;
 }
 
-std::vector<std::size_t> read_regions(SharedFile& file, std::vector<Region> regions,
+std::vector<std::size_t> read_regions(SharedFile& file, std::span<Region> regions,
                                       std::vector<Piece> pieces) {
+  for (Region& region : regions) region.route = Route::none;
   const std::vector<Holding> holdings = plan_reads(file.group(), file.io(), regions, pieces);
   Transfer transfer(Direction::read, regions, pieces);
   file.move(transfer);

@@ -23,8 +23,8 @@ Written write_regions(SharedFile& file, std::span<const Region> regions,
                       std::span<const Piece> pieces);
 
 /// Fills the pieces, which may overlap and leave gaps, and verifies the whole of every region
-/// that any rank has a piece of. Returns the regions of which some copy is wrong.
-std::vector<std::size_t> read_regions(SharedFile& file, std::vector<Region> regions,
+/// that any rank has a piece of. Sets their routes, and returns those of which some copy is wrong.
+std::vector<std::size_t> read_regions(SharedFile& file, std::span<Region> regions,
                                       std::vector<Piece> pieces);
 
 /// Its first step: routes the regions that are asked for, and shares out the reading of each box

@@ -31,7 +31,7 @@ void bind_states(nb::module_& module) {
            })
       .def("track",
            [](Self self, nb::handle name, nb::handle declare) {
-             self.open()->track(text_of(name), std::make_shared<Declaration>(declare));
+             self.open()->track(name_from(name), std::make_shared<Declaration>(declare));
            })
       .def("track_reserved",
            [](Self self, nb::handle name, nb::handle declare) {

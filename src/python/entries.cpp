@@ -65,7 +65,7 @@ void bind_places(nb::class_<PythonEntry>& bound) {
   using Self = const PythonEntry&;
   bound
       .def("__getitem__",
-           [](Self self, nb::handle key) { return self.at(self.entry[text_of(key)]); })
+           [](Self self, nb::handle key) { return self.at(self.entry[name_from(key)]); })
       .def("per_rank", [](Self self) { return self.at(self.entry.with(Placement::per_rank())); })
       .def("steady", [](Self self) { return self.at(self.entry.steady()); })
       .def("beside",

@@ -38,6 +38,13 @@ std::string text_of(nb::handle text) {
   return {bytes.c_str(), bytes.size()};
 }
 
+std::string name_from(nb::handle text) {
+  if (PyObject* bytes = PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogateescape"))
+    return text_of(nb::steal(bytes));
+  PyErr_Clear();
+  return text_of(text);
+}
+
 Value to_value(nb::handle object, int depth) {
   // Only to protect the stack. The core has a lower limit.
   if (depth > 1000) throw UsageError("the value contains itself");

@@ -14,6 +14,8 @@ nb::object to_python(const Value& value);
 
 /// The bytes of a str, or of bytes.
 std::string text_of(nb::handle text);
+/// Likewise, but a name that came from a file as other bytes than UTF-8 finds its entry again.
+std::string name_from(nb::handle text);
 
 }  // namespace relight::python
 

@@ -105,6 +105,7 @@ Config Config::read(const std::filesystem::path& file, const std::vector<std::st
   if (!bytes) detail::throw_io("read the config", file, ENOENT);
   Config config{.file = std::filesystem::absolute(file)};
   try {
+    if (bytes->empty()) throw UsageError("it is empty");
     config.values = detail::from_plain_json(detail::to_strict_json(*bytes));
     if (config.values.type() != Type::map) throw UsageError("it must hold a JSON object");
   } catch (const UsageError&) {

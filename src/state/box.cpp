@@ -78,10 +78,10 @@ Shape row_major_strides(const Shape& shape) {
   return strides;
 }
 
-bool lies_within(const Box& box, const Shape& shape) {
-  if (box.offset.size() != shape.size() || box.extent.size() != shape.size()) return false;
+bool lies_within(const Shape& offset, const Shape& extent, const Shape& shape) {
+  if (offset.size() != shape.size() || extent.size() != shape.size()) return false;
   for (std::size_t d = 0; d < shape.size(); ++d) {
-    if (box.offset[d] < 0 || box.offset[d] > shape[d] - box.extent[d]) return false;
+    if (offset[d] < 0 || offset[d] > shape[d] - extent[d]) return false;
   }
   return true;
 }

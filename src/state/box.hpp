@@ -29,7 +29,10 @@ std::uint64_t element_count(const Shape& shape);
 std::uint64_t byte_count(DType dtype, const Shape& shape);
 Shape row_major_strides(const Shape& shape);
 
-bool lies_within(const Box& box, const Shape& shape);
+bool lies_within(const Shape& offset, const Shape& extent, const Shape& shape);
+inline bool lies_within(const Box& box, const Shape& shape) {
+  return lies_within(box.offset, box.extent, shape);
+}
 
 /// Says what is wrong unless the boxes, which lie within `shape`, cover it exactly once.
 std::optional<std::string> tiling_flaw(const Shape& shape, std::vector<Box> boxes);

@@ -36,7 +36,7 @@ void add_shard(DeclaredTensor& declared, Shard shard) {
                          name_of(declared.dtype)));
   }
   if (element_count(shard.tensor.shape) == 0) return;
-  if (!lies_within(box_of(shard), declared.shape)) {
+  if (!lies_within(shard.offset, shard.tensor.shape, declared.shape)) {
     throw UsageError(cat("the shard of shape ", describe(shard.tensor.shape), " at ",
                          describe(shard.offset), " lies outside ", describe(declared.shape)));
   }

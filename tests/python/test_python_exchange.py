@@ -17,6 +17,8 @@ import safetensors.torch
 import torch
 import torch.distributed.checkpoint as dcp
 from torch import nn
+from torch.distributed.checkpoint.state_dict import get_optimizer_state_dict
+from torch.optim.lr_scheduler import MultiStepLR
 from torch.testing import assert_close
 
 import relight
@@ -92,7 +94,14 @@ def test_rounding_is_pytorchs(name):
     assert_close(
         safetensors.torch.load_file("out.safetensors"), expected, rtol=0, atol=0, equal_nan=True
     )
-    assert any("now infinite" in note for note in notes) == (name == "float16")
+    overflown = {key for key, t in weights.items() if (t.isfinite() & expected[key].isinf()).any()}
+    assert {note.rpartition("/")[2] for note in notes if "now infinite" in note} == overflown
+
+
+def test_an_overflow_is_told_beside_an_infinity():
+    relight.save("a.h5", {"a": torch.tensor([1e6, -torch.inf]), "b": torch.tensor([1, torch.inf])})
+    (note,) = command("export", "a.h5", "a.safetensors", "--dtype", "fp16")["notes"]
+    assert note.endswith("now infinite: elements of a")
 
 
 def test_export_takes_a_runs_best_and_verifies_it():
@@ -246,6 +255,71 @@ def test_plain_hdf5():
     with h5py.File("twice.h5", "w") as file:
         file["a/b"] = file["a.b"] = [1]
     assert "two tensors would be called model/a.b" in refusal("twice.h5", status=2)
+    with h5py.File("lzf.h5", "w") as file:
+        file.create_dataset("a", data=np.zeros(999), compression="lzf")
+    assert "needs the filter 'lzf'" in refusal("lzf.h5")
+
+
+def test_what_an_import_would_lose_is_said_or_refused():
+    with h5py.File("plain.h5", "w") as file:
+        file["größe".encode("latin1")] = [1.0, 2.0]
+        file.attrs["config"] = "{}"
+    assert command("import", "plain.h5", "a.h5")["notes"] == ["left out the attributes of '/'"]
+    assert relight.load("a.h5")["model"]["gr\udcf6\udcdfe"].tolist() == [1, 2]
+
+    os.mkdir("set")
+    safetensors.torch.save_file({"a": torch.ones(1)}, part := "set/m-00001-of-00002.safetensors")
+    assert "a part of a set" in refusal("set", status=2)
+    for source in ("plain.h5", part):
+        assert (
+            "the source itself" in command("import", source, source, "--force", status=2)["error"]
+        )
+
+
+def test_a_large_chunk_is_unpacked_once():
+    with h5py.File("plain.h5", "w") as file:
+        numbers = np.random.randint(0, 4, (4096, 1024), "i8")
+        file.create_dataset("a", data=numbers, chunks=numbers.shape, compression=1)
+    # A shell counts what its finished children have read.
+    script = '"$0" import plain.h5 a.h5 >/dev/null && grep rchar /proc/$$/io; true'
+    read = subprocess.check_output(["sh", "-c", script, BIN / "relight"], text=True).split()[1]
+    assert int(read) < 2 * os.path.getsize("plain.h5")
+    assert (relight.load("a.h5")["model"]["a"].numpy() == numbers).all()
+
+
+def test_tied_weights_that_safetensors_keeps_once():
+    def tied():
+        model = nn.Sequential(nn.Embedding(3, 2), nn.Linear(2, 3))
+        model[1].weight = model[0].weight
+        return model
+
+    safetensors.torch.save_model(saved := tied(), "a.safetensors")
+    command("import", "a.safetensors", "a.h5")
+    relight.load("a.h5", {"model": (loaded := tied())})
+    assert_close(loaded.state_dict(), saved.state_dict())
+
+
+def test_every_kind_of_edit_is_listed():
+    relight.save("a.h5", {"d": {"w": torch.ones(2, 3), "v": torch.ones(1), "n": 1}})
+    with h5py.File("a.h5") as saved, h5py.File("copy.h5", "w") as file:
+        for group in saved:
+            saved.copy(group, file)
+        del file["state/d/w"], file["meta/step"]
+        file.update({"state/d/w": np.ones((3, 2), "f4"), "meta/step": 5.0, "extra/b": [1]})
+        file["state/d/v"].attrs["scale"] = 2
+    assert command("import", "copy.h5", "b.h5")["notes"] == [
+        "changed since it was saved: /meta/step",
+        "changed since it was saved: d/w",
+        "left out 'extra/b', which is not below /state",
+        "left out the attributes of 'state/d/v'",
+    ]
+    assert relight.load("b.h5", {"d": {}}).step == 5
+
+    with h5py.File("b.h5", "r+") as file:
+        del file["state/d/v"]
+    assert command("import", "b.h5", "b.h5", "--force")["notes"] == ["removed: d/v"]
+    with pytest.raises(relight.IncompatibleError, match="v is missing"):
+        relight.load("b.h5")
 
 
 def test_malformed_hdf5_never_crashes_the_command():
@@ -349,6 +423,59 @@ def test_convert_takes_torch_save():
     with pytest.raises(relight.Error, match=r"all\.pt"):
         relight.convert("all.pt", "a.h5")
     assert not os.path.exists("sprung") and not os.path.exists("a.h5")
+
+
+def test_convert_notices_damage():
+    torch.save({"w": torch.ones(100)}, "a.pt")
+    with open("a.pt", "r+b") as file:
+        file.seek(file.read().index(struct.pack("<4f", 1, 1, 1, 1)))
+        file.write(b"\1")
+    with pytest.raises(relight.DamagedError, match="CRC"):
+        relight.convert("a.pt", "a.h5")
+
+
+class Counted(nn.Linear):
+    calls = None
+
+    def get_extra_state(self):
+        return self.calls
+
+    def set_extra_state(self, state):
+        self.calls = state
+
+
+@pytest.mark.parametrize("is_bare", [True, False])
+def test_convert_takes_wrapped_modules_with_extra_state(is_bare):
+    saved, loaded = Counted(1, 1), Counted(1, 1)
+    saved.calls = {"n": 3}
+    weights = nn.DataParallel(saved).state_dict()
+    torch.save(weights if is_bare else {"model": weights}, "a.pt")
+    relight.convert("a.pt", "a.h5")
+    relight.load("a.h5", {"model": loaded})
+    assert_close(loaded.state_dict(), saved.state_dict())
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
+@pytest.mark.parametrize("by_name", [False, True])
+def test_convert_keeps_an_optimizer_and_a_schedule_of_a_distributed_checkpoint(by_name):
+    def state(order):
+        model = nn.Sequential(nn.Linear(2, 2, bias=False), nn.Linear(2, 2, bias=False))
+        adam = torch.optim.Adam(list(model.parameters())[::order])
+        return {"model": model, "adam": adam, "lr": MultiStepLR(adam, [2] if order < 0 else [9])}
+
+    saved, loaded = state(-1), state(1 if by_name else -1)
+    saved["model"](torch.ones(2)).sum().backward()
+    saved["adam"].step()
+    dicts = {name: thing.state_dict() for name, thing in saved.items()}
+    if by_name:
+        dicts["adam"] = get_optimizer_state_dict(saved["model"], saved["adam"])
+    dcp.save(dicts, checkpoint_id="dcp")
+    with pytest.warns(UserWarning, match=r"lr\.milestones"):
+        relight.convert("dcp", "a.h5")
+    relight.load("a.h5", loaded)
+    assert loaded["lr"].milestones == {2: 1}
+    for was, now in zip(saved["model"], loaded["model"], strict=True):
+        assert_close(loaded["adam"].state[now.weight], saved["adam"].state[was.weight])
 
 
 def test_convert_takes_a_distributed_checkpoint():

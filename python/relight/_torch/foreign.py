@@ -6,6 +6,8 @@ import os
 import pathlib
 import pickle
 import sys
+import warnings
+import zipfile
 from typing import Any, BinaryIO
 
 import torch
@@ -32,7 +34,20 @@ def read(path: str) -> Any:
         raise DamagedError(f"{path!r} is malformed: {error!r}") from error
 
 
+def _verify(source: str | BinaryIO) -> None:
+    """PyTorch writes checksums, unless it is told not to, but never reads them."""
+    if zipfile.is_zipfile(source):
+        with zipfile.ZipFile(source) as archive:
+            for member in filter(lambda member: member.CRC, archive.infolist()):
+                with archive.open(member) as file:
+                    while file.read(1 << 23):
+                        pass
+    if not isinstance(source, str):
+        source.seek(0)
+
+
 def _load(source: str | BinaryIO) -> Any:
+    _verify(source)
     with torch.serialization.safe_globals(_HARMLESS):  # type: ignore[arg-type]
         return torch.load(source, map_location="cpu", weights_only=True)
 
@@ -68,7 +83,25 @@ def _read_distributed(directory: str) -> dict[str, Any]:
         else:
             found = _read_piece(directory, pieces[key][0][1])
         _put(nested, (described.planner_data or {}).get(key, (key,)), found)
-    return nested
+    return {key: _with_integer_keys(item, key) for key, item in nested.items()}
+
+
+def _with_integer_keys(item: Any, path: str) -> Any:
+    """The directory has made strings of all keys."""
+    if isinstance(item, list):
+        return [_with_integer_keys(one, f"{path}.{n}") for n, one in enumerate(item)]
+    if not isinstance(item, dict):
+        return item
+    if isinstance(item.get("state"), dict) and isinstance(item.get("param_groups"), list):
+        keys = {str(key): key for group in item["param_groups"] for key in group["params"]}
+        return item | {"state": {keys.get(key, key): one for key, one in item["state"].items()}}
+    found = {key: _with_integer_keys(one, f"{path}.{key}") for key, one in item.items()}
+    has_numbers = all(isinstance(key, str) and key.isdecimal() for key in found)
+    # A ParameterList's keys are strings.
+    if not has_numbers or all(isinstance(one, torch.Tensor) for one in found.values()):
+        return found
+    warnings.warn(f"the keys of {path!r} are taken for integers", stacklevel=1)
+    return {int(key): one for key, one in found.items()}
 
 
 def _read_piece(directory: str, stored: Any) -> Any:

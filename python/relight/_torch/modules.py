@@ -27,6 +27,27 @@ def _unwrapped_key(module: Any, key: str) -> str:
     return ".".join(kept)
 
 
+def _is_extra_state(key: str) -> bool:
+    return key.rpartition(".")[2] == "_extra_state"
+
+
+def is_state_dict(data: object) -> bool:
+    return isinstance(data, dict) and all(
+        isinstance(key, str) and (isinstance(item, torch.Tensor) or _is_extra_state(key))
+        for key, item in data.items()
+    )
+
+
+def stand_in(state_dict: dict[str, Any]) -> object:
+    """What is saved as the module was, without the prefixes of its wrappers."""
+    items = {key.replace("_orig_mod.", ""): item for key, item in state_dict.items()}
+    if all(key.startswith("module.") for key in items):
+        items = {key.removeprefix("module."): item for key, item in items.items()}
+    if not any(map(_is_extra_state, items)):
+        return items
+    return type("StandIn", (torch.nn.Module,), {"state_dict": lambda _: items})()
+
+
 def _regroups_gradients(wrapper: Any) -> bool:
     """After its first step. With two terms, the order of a sum makes no difference."""
     if not isinstance(wrapper, DistributedDataParallel):
@@ -53,7 +74,7 @@ def declare(tracked: torch.nn.Module | Renamed, entry: Entry, walk: "Walk") -> N
     loaded = copy.copy(live)  # with its `_metadata`
     for key, item in live.items():
         place = entry[rename(_unwrapped_key(module, key))]
-        if key.rpartition(".")[2] == "_extra_state":  # which may change its shape
+        if _is_extra_state(key):  # which may change its shape
             loaded[key] = walk.declare_data(item, place, is_state_dict=True)
         else:
             loaded[key] = walk.declare_item(item, place)

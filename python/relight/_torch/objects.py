@@ -121,9 +121,12 @@ class TorchWalk:
                 items = thing.values() if isinstance(thing, dict) else thing
                 yield from (item for item in items if isinstance(item, torch.optim.Optimizer))
 
+    def places_of(self, parameter: torch.Tensor) -> list[Entry]:
+        return self._places.get(id(parameter), [])
+
     def place_of(self, parameter: torch.Tensor) -> Entry | None:
         """The least of a tied weight's names, as in C++."""
-        places = self._places.get(id(parameter), [])
+        places = self.places_of(parameter)
         return min(places, key=lambda at: at.label.encode(errors="surrogatepass"), default=None)
 
     def place_beside(self, entry: Entry, parameter: torch.Tensor) -> Entry:

@@ -12,20 +12,19 @@ from .._core import Entry
 from .._errors import IncompatibleError, UsageError
 from .._values import Encoder
 from .._walk import TREE
-from . import dtensors, tensors
+from . import dtensors, positions, tensors
 
 if TYPE_CHECKING:
     from .objects import TorchWalk
 
 _NO_OPTIONS = ("params", "param_names")
 _FLAG = "py:bool"
-_PARAMETERS = "$parameters"
 
 
 def declare(optimizer: torch.optim.Optimizer, entry: Entry, walk: "TorchWalk") -> None:
     if _speaks_for_itself(optimizer) or entry.is_stored() or entry[TREE].is_stored():
-        walk.walk.declare_state_dict(optimizer, entry, has_more=True)
-        entry.declare_last(lambda: _declare_order(optimizer, entry[_PARAMETERS], walk))
+        loaded = walk.walk.declare_state_dict(optimizer, entry, has_more=True)
+        entry.declare_last(lambda: positions.declare(optimizer, loaded, entry, walk))
     else:
         entry.declare_last(lambda: _Declaration(optimizer, walk).declare(entry.steady()))
 
@@ -46,21 +45,6 @@ def _watches_loads(optimizer: torch.optim.Optimizer) -> bool:
         or bool(optimizer._optimizer_load_state_dict_pre_hooks)
         or bool(optimizer._optimizer_load_state_dict_post_hooks)
     )
-
-
-def _declare_order(optimizer: torch.optim.Optimizer, entry: Entry, walk: "TorchWalk") -> None:
-    """A `state_dict` goes by position, so another order would swap the parameters' states."""
-    parameters = (parameter for group in optimizer.param_groups for parameter in group["params"])
-    labels = [place and place.label for place in map(walk.place_of, parameters)]
-    if entry.loading and not entry.is_stored():
-        return
-    for saved in entry.exchange(labels):
-        known = set(saved) - {None}
-        for was, label in zip(saved, labels, strict=False):
-            if label != was and label in known:
-                raise IncompatibleError(
-                    f"it has its own state_dict, and {label} stands where {was} was saved"
-                )
 
 
 def _is_count(name: str, field: object) -> bool:
