@@ -23,6 +23,9 @@ include(cmake/cuda.cmake)
 include(cmake/dependencies.cmake)
 
 set(warnings -Wall -Wextra -Wconversion -Wshadow $<$<BOOL:${RELIGHT_WARNINGS_AS_ERRORS}>:-Werror>)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  list(APPEND warnings -Wno-restrict)  # it misfires inside std::string
+endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${warnings}>")
 
 add_subdirectory(src)

@@ -72,10 +72,11 @@ if(RELIGHT_WITH_TORCH)
   foreach(campaign kills failing_calls full_disk power_cuts damage)
     add_test(NAME torture.${campaign} COMMAND ${Python_EXECUTABLE}
              ${CMAKE_CURRENT_SOURCE_DIR}/torture/torture.py --slice ${campaign})
-    set_tests_properties(torture.${campaign} PROPERTIES TIMEOUT 900 ENVIRONMENT "${python_test_environment}")
+    set_tests_properties(torture.${campaign} PROPERTIES TIMEOUT 900 SKIP_REGULAR_EXPRESSION "skipped, since"
+                         ENVIRONMENT "${python_test_environment}")
   endforeach()
   add_probe(torch_probe relight::torch)
-  
+
   file(GLOB scripts CONFIGURE_DEPENDS python/test_*.py)
   if(NOT RELIGHT_WITH_PYTHON)
     list(FILTER scripts EXCLUDE REGEX "/test_python_[a-z_]*.py$")

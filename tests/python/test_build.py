@@ -1,5 +1,6 @@
 """Configuring, and the rule of which folder may include which."""
 
+import os
 import re
 import subprocess
 
@@ -37,3 +38,15 @@ def test_a_folder_includes_only_those_before_it():
             assert included <= {"relight", *FOLDERS[: position + 1]}, source
             calls_mpi = re.search(r"\bMPI_[A-Z][a-z_]+\(", text)
             assert not calls_mpi or folder == "comm" or source.name == "collective.cpp", source
+
+
+def test_a_user_who_may_not_install_is_told_the_one_command():
+    system = "apt-get() { exit 9; }; sudo() { false; }; "
+    system += "dpkg-query() { [[ $3 = fio ]] || echo installed; }"
+    script = f"{system}\n{(ROOT / 'scripts/install-system-packages').read_text()}"
+    nobody = 65534 if os.geteuid() == 0 else None
+    told = subprocess.run(
+        ["bash", "-c", script], user=nobody, cwd="/", capture_output=True, text=True
+    )
+    assert told.returncode == 1
+    assert "  sudo apt-get install --no-install-recommends fio\n" in told.stderr

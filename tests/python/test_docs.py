@@ -1,5 +1,6 @@
 """The manual's code compiles or runs, its links lead somewhere, and its reference is complete."""
 
+import inspect
 import json
 import os
 import re
@@ -101,6 +102,16 @@ def test_the_python_and_the_commands_run(tmp_path, monkeypatch):
     assert relight.load("start.h5")["model"]["weight"].dtype == torch.bfloat16
 
 
+def test_the_first_commands_run(tmp_path):
+    (commands,) = [code for _, code in blocks("sh") if "relight ls" in code and "with-env" in code]
+    commands = commands.replace("scripts/with-env ", "").replace("--steps 500", "--steps 2")
+    commands = commands.replace("mpirun -n", shlex.quote(str(ROOT / "scripts/mpirun-local")))
+    (tmp_path / "README.md").symlink_to(ROOT / "README.md")
+    script = f'PATH="{BIN}:$PATH"\n{commands}'
+    listed = subprocess.check_output(["bash", "-ec", script], cwd=tmp_path, text=True)
+    assert re.search(r"^2 .* newest", listed, re.MULTILINE)
+
+
 def test_the_other_commands_parse_and_their_flags_and_targets_exist():
     makefile = (ROOT / "Makefile").read_text()
     for _, code in blocks("sh|bash"):
@@ -145,3 +156,13 @@ def test_the_reference_has_every_option_and_variable():
     variables = re.findall(r'"(RELIGHT_[A-Z_]+)"', sources)
     assert len(options) > 60 and len(set(variables)) >= 7
     assert [name for name in options + variables if not re.search(f"`{name}[`=]", reference)] == []
+
+
+def test_the_reference_has_every_keyword_of_python():
+    relight = pytest.importorskip("relight")
+    reference = (ROOT / "docs/reference.md").read_text()
+    calls = [relight.Run, relight.Run.resume, relight.save, relight.save_async, relight.load]
+    calls += [relight.DataLoader, relight.Sampler, relight.Streams, relight.convert]
+    arguments = [one for call in calls for one in inspect.signature(call).parameters.values()]
+    keywords = {one.name for one in arguments if one.kind is one.KEYWORD_ONLY}
+    assert {name for name in keywords if f"`{name}`" not in reference} == set()

@@ -98,6 +98,13 @@ def test_rounding_is_pytorchs(name):
     assert {note.rpartition("/")[2] for note in notes if "now infinite" in note} == overflown
 
 
+def test_the_umask_is_respected():
+    relight.save("a.h5", {"a": torch.ones(1)})
+    command("export", "a.h5", "b.safetensors", umask=0o027)
+    command("import", "b.safetensors", "c.h5", umask=0o002)
+    assert [os.stat(name).st_mode & 0o777 for name in ("b.safetensors", "c.h5")] == [0o640, 0o664]
+
+
 def test_an_overflow_is_told_beside_an_infinity():
     relight.save("a.h5", {"a": torch.tensor([1e6, -torch.inf]), "b": torch.tensor([1, torch.inf])})
     (note,) = command("export", "a.h5", "a.safetensors", "--dtype", "fp16")["notes"]

@@ -224,4 +224,11 @@ def test_the_first_releases_libtorch_file():
     expected = json.loads(path.with_suffix(".json").read_text())
     assert_same_step(probe("torch_probe", "train_twin", {"load": path})[0], expected)
     relight.load(path, state := twin())
+    loaded = {}
+    for key, parameter in state["model"].named_parameters():
+        moments = state["optimizer"].state[parameter]
+        loaded[f"model/{key}"] = parameter.detach()
+        loaded |= {f"optimizer/model.{key}.{n}": moments[n] for n in ("exp_avg", "exp_avg_sq")}
+    as_bytes = {name: tensor.numpy().tobytes() for name, tensor in loaded.items()}
+    assert as_bytes == training_state(path)["tensors"]
     assert_same_step(twin_step(state), expected)

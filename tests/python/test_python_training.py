@@ -288,7 +288,11 @@ def test_the_optimizer_is_the_fence_and_a_change_before_it_is_caught(tmp_path):
     for step in (1, 2, 3):
         saved = relight.load(tmp_path / f"step-{step:010}.h5")
         assert saved["model"]["weight"].equal(weights[step])
-    assert saved["scaler"]["scale"] == 2.0**15 and not (tmp_path / f"step-{4:010}.h5").exists()
+    assert not (tmp_path / f"step-{4:010}.h5").exists()
+    relight.load(
+        tmp_path / "last.h5", {"scaler": (new := torch.amp.GradScaler("cpu"))}, only=["scaler"]
+    )
+    assert new.get_scale() == 2.0**15
 
 
 def test_parameters_that_no_optimizer_holds_are_copied_at_once(tmp_path):

@@ -25,10 +25,10 @@ def step_of(path):
     return step
 
 
-def check_run(directory, committed):
+def check_run(directory, committed, has_links):
     """The last reported commit, or a later one, is whole, and so is whatever has a name."""
     steps = [step_of(path) for path in sorted(directory.glob("step-*.h5"))[-4:]]
     assert max(steps, default=0) >= committed, f"step {committed} is lost in {directory}"
     for link in (directory / "last.h5", directory / "best.h5"):
-        if link.is_symlink() or link.exists():
+        if has_links or link.is_symlink() or link.exists():
             step_of(link)

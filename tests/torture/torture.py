@@ -89,52 +89,61 @@ def kills(folder, mode, dice, share):
     counts, committed = Counter(), 0
     for number in range(max(2, round(200 * share))):
         if number % 25 == 0:  # so that fresh starts are hit too
-            directory, committed = folder / str(number), 0
+            directory, committed, has_links = folder / str(number), 0, False
         lines = kill_once(directory, mode, dice)
         resumed = [line["resumed"] for line in lines if "resumed" in line]
         assert all(step >= committed for step in resumed), f"resumed {resumed} after {committed}"
         committed = max([committed, *resumed, *(line.get("committed", 0) for line in lines)])
-        check_run(directory, committed)
+        has_links = has_links or any("committed" in line for line in lines)
+        check_run(directory, committed, has_links)
         counts["while saving" if resumed else "while resuming"] += 1
     (line,), _ = launch(command("resume_each", mode | {"directories": [directory]}))
     assert line["resumed"] >= committed
     return counts
 
 
+def must_fail(hit, is_collective):
+    """Whether the call is for a checkpoint's own bytes or name."""
+    call, name = hit.split(" ", 1)
+    # MPI-IO hides errors, so there the bytes are read back and synced again.
+    checked = (
+        ("fallocate", "rename") if is_collective else ("fallocate", "rename", "write", "fsync")
+    )
+    return call in checked and "step-" in name
+
+
 def failing_calls(folder, mode, dice, share):
     counts, is_collective = Counter(), mode["io"] == "collective"
-    cases = [
-        (fault, rank) for fault in ("ENOSPC", "EDQUOT", "EIO", "EINTR", "short") for rank in (0, 2)
-    ]
-    stride = 1 if share >= 1 else 4
-    for fault, rank in (
-        cases if share >= 1 else [dice.choice(cases[:6:2]), dice.choice(cases[6::2])]
-    ):
-        arguments = mode | {
-            "directory": folder / "run",
-            "fault": fault,
-            "rank": rank,
-            "stride": stride,
-        }
+    errors, hiccups = ("ENOSPC", "EDQUOT", "EIO"), ("EINTR", "short")
+    cases, stride = [(fault, rank) for fault in errors + hiccups for rank in (0, 2)], 1
+    if share < 1:
+        cases = [(dice.choice(errors), 0), (dice.choice(errors), 2), (dice.choice(hiccups), 0)]
+        stride = 4
+    hit, refused = set(), set()
+    for fault, rank in cases:
+        arguments = mode | {"directory": folder / "run", "fault": fault, "rank": rank}
+        arguments |= {"stride": stride, "hang_seconds": 5}
         first, in_order = dice.randrange(stride), False
         while not in_order:
             # On three ranks, since OMPIO has no aggregators on two.
-            words = command("fail_each_call", arguments | {"first": first, "hang_seconds": 5}, 3)
+            words = command("fail_each_call", arguments | {"first": first}, 3)
             lines, in_order = launch(words, may_hang=is_collective)
             for line in (line for line in lines if "hit" in line):
-                is_harmless = fault in ("EINTR", "short")
-                assert not (line["error"] and is_harmless and not is_collective), line
-                # A checkpoint's own bytes and name are never given up on silently.
-                assert (
-                    line["error"]
-                    or is_harmless
-                    or not line["hit"].startswith(("fallocate", "rename step"))
-                ), line
+                if fault in errors:
+                    assert line["error"] or not must_fail(line["hit"], is_collective), line
+                else:
+                    assert is_collective or not line["error"], line
+                hit.add(line["hit"].split()[0])
+                refused |= {line["hit"]} if line["error"] else set()
                 counts["the same error" if line["error"] else "carried on"] += 1
             if not in_order:
-                check_run(folder / "run", 3)
+                check_run(folder / "run", 3, has_links=True)
                 counts["aborted in time"] += 1
                 first = max(line.get("starting", 0) for line in lines) + stride
+    assert refused, "no fault has reached the save"
+    if share >= 1:
+        assert hit >= {"write", "fsync", "rename", "link", "unlink"}, hit
+        assert "fsync run" in refused, "the directory's sync went unchecked"
     return counts
 
 
@@ -142,6 +151,7 @@ def full_disk(folder, mode, dice, share):
     mount = 'mount -t tmpfs -o size=8m small "$0" && exec "$@"'
     private = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, folder]
     if subprocess.run([*private, "true"], capture_output=True).returncode != 0:
+        assert share < 1, "this user may not mount a tmpfs"
         return Counter({"skipped, since this user may not mount a tmpfs": 1})
     # Page by page around the size of a checkpoint, where the small files after it fail.
     rooms = [4096 * pages for pages in (*range(0, 150, 10), *range(150, 180), 400)]
@@ -186,7 +196,7 @@ def power_cuts(folder, mode, dice, share):
         runs = [folder / f"cuts/{number}/runs/a" for number in range(len(batch))]
         for run, (state, committed) in zip(runs, batch, strict=True):
             put_on_disk(state, run.parents[1])
-            check_run(run, committed)
+            check_run(run, committed, has_links=committed > 0)
         lines, _ = launch(command("resume_each", mode | {"directories": runs}))
         assert all(line["resumed"] >= step for line, (_, step) in zip(lines, batch, strict=True))
         shutil.rmtree(folder / "cuts")

@@ -24,7 +24,7 @@ class Relight(CMakePackage):
     depends_on("hdf5@1.10.8:+mpi")
     depends_on("libdeflate")
     depends_on("zlib-api")
-    depends_on("py-torch@2.7:", when="+torch")
+    depends_on("py-torch@2.11:", when="+torch")
     depends_on("cuda", when="+cuda")
 
     def cmake_args(self) -> list[str]:
