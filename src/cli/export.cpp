@@ -54,7 +54,7 @@ class Export {
   }
 
   [[nodiscard]] std::string key_for(const std::string& name) const {
-    const std::string tracked = unescape(tracked_part(name));
+    std::string tracked = unescape(tracked_part(name));
     const auto key = key_part(name);
     if (!key) return tracked;
     return (options_.only.size() == 1 ? "" : tracked + ".") + unescape(*key);

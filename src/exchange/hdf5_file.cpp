@@ -121,7 +121,7 @@ void Hdf5File::add_group(const std::string& path, std::vector<std::string>& ance
       continue;
     }
     ObjectInfo info{};
-    check(describe_object(file_, (path + name).c_str(), info), "read /" + path + name);
+    check(describe_object(file_, (path + name).c_str(), info), cat("read /", path, name));
     if (info.num_attrs > 0) attribute_counts_[path + name] = info.num_attrs;
     if (info.type == H5O_TYPE_DATASET) add_dataset(path + name, identity_of(info));
     if (info.type != H5O_TYPE_GROUP || std::ranges::count(ancestors, identity_of(info)) > 0)

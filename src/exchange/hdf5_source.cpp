@@ -262,7 +262,7 @@ Source read_hdf5(const std::filesystem::path& path, const std::string& tracked) 
       add_tensors(*file, "", tracked, source);
       note_attributes(*file, 0, source);
       source.files.push_back(path);
-    } else if (!version || *version == format_version) {
+    } else if (!version || std::cmp_equal(*version, format_version)) {
       EditedCheckpoint(*file, source).read();
     } else {
       throw NewerContent(cat("it has format version ", *version));

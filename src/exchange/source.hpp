@@ -45,7 +45,7 @@ struct Source {
 };
 
 /// A file, an index of several, or a directory that holds either. The keys go below `tracked`.
-Source read_safetensors(const std::filesystem::path& path, const std::string& tracked);
+Source read_safetensors(const std::filesystem::path& given, const std::string& tracked);
 
 /// Set whenever HDF5 has read something. A malformed file can make it loop.
 inline std::atomic<bool> hdf5_has_progressed = false;

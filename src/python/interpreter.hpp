@@ -21,7 +21,7 @@ Held hold(nb::handle object);
 
 /// Runs `work` with the GIL, on any thread.
 template <class Work>
-auto with_python(Work work) {
+auto with_python(const Work& work) {
   const nb::gil_scoped_acquire gil;
   try {
     return work();

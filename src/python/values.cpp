@@ -94,7 +94,7 @@ nb::object to_python(const Value& value) {
     case Value::Type::map:
       break;
   }
-  const nb::dict dict;
+  nb::dict dict;
   for (const auto& [key, item] : value.map()) dict[to_str(key)] = to_python(item);
   return dict;
 }

@@ -203,7 +203,7 @@ Value from_json(std::string_view text) {
 }
 
 std::string to_plain_json(const Value& value, int indent) {
-  std::string text = encode(value, Dialect::plain).dump(indent);
+  const std::string text = encode(value, Dialect::plain).dump(indent);
   // JSON lets some characters stand that a terminal would act on.
   const auto is_printable = [](std::string line) {
     std::erase(line, '\n');

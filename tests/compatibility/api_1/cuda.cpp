@@ -3,10 +3,10 @@
 
 #include "expect.hpp"
 
-/// Only compiled and linked.
+// NOLINTNEXTLINE(misc-use-internal-linkage): it is never called, but must be linked
 void on_a_gpu(relight::State& state, float* weights, cudaStream_t stream,
-              curandStatePhilox4_32_10* philox,  // NOLINT(misc-use-internal-linkage)
-              curandStateXORWOW* xorwow, curandStateMRG32k3a* mrg) {
+              curandStatePhilox4_32_10* philox, curandStateXORWOW* xorwow,
+              curandStateMRG32k3a* mrg) {
   state.track("typed", relight::cuda::view(weights, {2, 2}, stream));
   state.track("strided", relight::cuda::view(weights, relight::DType::float32, {2}, {2}, stream));
   state.track("philox", std::make_shared<relight::cuda::DeviceStates>(philox, 1, stream));

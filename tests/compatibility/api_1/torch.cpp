@@ -8,6 +8,7 @@
 
 #include "expect.hpp"
 
+// NOLINTNEXTLINE(bugprone-exception-escape): that fails the test, as it should
 int main(int argc, char** argv) {
   const relight::MpiSession mpi(argc, argv);
   relight::track_all_device_generators(false);
