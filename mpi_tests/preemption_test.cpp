@@ -64,6 +64,23 @@ TEST_F(Preemption, AnotherSignalSavesOnceAndGoesOn) {
   EXPECT_EQ(status(), "done finished 10");
 }
 
+TEST_F(Preemption, ASaveSignalThatReachesSomeRanksLateSavesOnce) {
+  Job job(directory, {}, world);
+  const auto saves_soon = [&] { return job.step().saved || job.step().saved; };
+  const auto saves_after_signal_on = [&](bool this_rank) {
+    if (this_rank) std::raise(SIGUSR2);
+    return saves_soon();
+  };
+  const bool is_other = !is_last || size == 1;
+  EXPECT_TRUE(saves_after_signal_on(is_last));
+  EXPECT_EQ(saves_after_signal_on(is_other), size == 1);
+  // These are new requests: a rank's second signal, and one that comes much later.
+  EXPECT_TRUE(saves_after_signal_on(is_other));
+  std::this_thread::sleep_for(1100ms);
+  EXPECT_TRUE(saves_after_signal_on(is_last));
+  job.run.finish();
+}
+
 TEST_F(Preemption, ValidationCanPollForTheStop) {
   Job job(directory, {}, world);
   job.train_to(2);

@@ -12,6 +12,21 @@ Interruptions::Interruptions(const RunOptions& options, std::filesystem::path di
   if (!directory_.empty()) deadline_.emplace(options);
 }
 
+void Interruptions::begin_step() {
+  step_ = {};
+  if (std::exchange(saves_for_others_signal_, false)) since_save_for_others_signal_.emplace();
+  drop_late_save_signal();
+}
+
+void Interruptions::drop_late_save_signal() {
+  if (!since_save_for_others_signal_) return;
+  if (since_save_for_others_signal_->seconds() < 1) {
+    if (!save_signals_.pending()) return;
+    save_signals_.acknowledge();
+  }
+  since_save_for_others_signal_.reset();
+}
+
 Votes Interruptions::end_step() {
   const double seconds = step_.seconds();
   if (deadline_) deadline_->note_step(seconds);
@@ -21,9 +36,10 @@ Votes Interruptions::end_step() {
 Votes Interruptions::votes() {
   // Not in every step: on a parallel file system, each look goes to a server.
   if (!directory_.empty() && (!since_look_ || since_look_->seconds() >= 1)) look_for_requests();
+  drop_late_save_signal();
   Votes own = requests_;
   if (stop_signals_.pending()) own |= vote::stop_signal;
-  if (save_signals_.pending()) own |= vote::save_wanted;
+  if (save_signals_.pending()) own |= vote::save_wanted | vote::save_signal;
   if (deadline_ && deadline_->is_near()) own |= vote::time_limit;
   return own & ~acknowledged_stops_;
 }
@@ -44,6 +60,7 @@ void Interruptions::acknowledge(Votes all) {
   acknowledged_stops_ |= all & (vote::stop_signal | vote::stop_request | vote::time_limit);
   if ((all & vote::stop_signal) != 0) stop_signals_.acknowledge();
   if ((all & vote::save_wanted) == 0) return;
+  saves_for_others_signal_ = (all & vote::save_signal) != 0 && !save_signals_.pending();
   save_signals_.acknowledge();
   if ((requests_ & vote::save_wanted) == 0) return;
   requests_ &= ~vote::save_wanted;

@@ -17,7 +17,7 @@ class Interruptions {
   /// `directory` is empty on the other ranks, and if checkpointing is off.
   Interruptions(const RunOptions& options, std::filesystem::path directory);
 
-  void begin_step() { step_ = {}; }
+  void begin_step();
   Votes end_step();
   Votes votes();
 
@@ -27,11 +27,16 @@ class Interruptions {
 
  private:
   void look_for_requests();
+  void drop_late_save_signal();
 
   SignalWatch stop_signals_;
   SignalWatch save_signals_;
   Stopwatch step_;
   Votes acknowledged_stops_ = 0;
+  /// A launcher signals the ranks one by one, so this rank's may come after the save that it
+  /// caused.
+  bool saves_for_others_signal_ = false;
+  std::optional<Stopwatch> since_save_for_others_signal_;
 
   // Only on rank 0.
   std::filesystem::path directory_;

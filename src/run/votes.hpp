@@ -22,6 +22,8 @@ inline constexpr Votes recovery_time = 1U << 5U;
 inline constexpr Votes slow_step = 1U << 6U;
 inline constexpr Votes still_saving = 1U << 7U;
 inline constexpr Votes save_is_doomed = 1U << 8U;
+/// Always with `save_wanted`.
+inline constexpr Votes save_signal = 1U << 9U;
 }  // namespace vote
 
 /// Counts the votes without making the ranks wait for each other in a step in which nothing is due.
