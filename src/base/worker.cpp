@@ -1,6 +1,7 @@
 #include "base/worker.hpp"
 
 #include <pthread.h>
+#include <sched.h>
 
 #include <csignal>
 
@@ -36,6 +37,17 @@ void poll_sleeping(const std::function<bool()>& step) {
     // MPI needs a few calls to finish even what has arrived.
     if (waited.seconds() > 2e-5) std::this_thread::sleep_for(pause_after(waited));
   }
+}
+
+void Worker::start(std::function<void()> job) {
+  thread_ = start_thread([this, job = std::move(job)] {
+    // So that its wake-ups do not push the owner off a core.
+    const sched_param no_priority{};
+    ::sched_setscheduler(0, SCHED_BATCH, &no_priority);
+    // Its start may have done so already, to this rank or a neighbor: give the core back.
+    std::this_thread::sleep_for(std::chrono::microseconds(200));
+    job();
+  });
 }
 
 void Worker::announce(const std::function<void()>& change) {

@@ -37,7 +37,7 @@ class Worker {
 
   // For the owner.
   /// `job` must not throw.
-  void start(std::function<void()> job) { thread_ = start_thread(std::move(job)); }
+  void start(std::function<void()> job);
   /// Runs errands until the condition holds.
   void serve_until(const Condition& condition);
   /// Runs errands for as long as they follow each other closely, and a few milliseconds at most.

@@ -1,7 +1,5 @@
 #include "checkpoint/background_save.hpp"
 
-#include <sched.h>
-
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "comm/agreement.hpp"
@@ -58,9 +56,6 @@ void BackgroundSave::begin(Group& group, bool compare_replicas, const Background
   // The worker tells the other ranks of a failure, so that a fast rank need not wait here.
   worker_.start([this, overflow, copied, prefix = LogPrefix::current()]() mutable {
     const LogPrefix same_prefix(prefix);
-    // So that its wake-ups do not push the training off a core.
-    const sched_param no_priority{};
-    ::sched_setscheduler(0, SCHED_BATCH, &no_priority);
     save_->phase("copy", [&] { copy_late(copied); });
     work(copied, overflow);
     reach(Progress::done);
