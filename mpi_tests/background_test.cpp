@@ -105,6 +105,22 @@ TEST_P(BackgroundSaves, TheFileHasTheStateOfTheCallWhateverFitsIntoMemory) {
   }
 }
 
+TEST_P(BackgroundSaves, SecondsCountFromTheCallAndSoIncludeTheWaitForTheSaveBefore) {
+  disk.verdict = Intercept::hold;
+  const PendingSave first = start({.overlapped = true});
+  first.fence();
+  const std::jthread slow_disk([&] {
+    std::this_thread::sleep_for(1s);
+    disk.verdict = 0;
+  });
+  const PendingSave second = start({.overlapped = true});
+  // Its commit waits for the fence, so the save outlasts the call.
+  std::this_thread::sleep_for(200ms);
+  second.fence();
+  const SaveReport report = second.wait().value_or(SaveReport());
+  EXPECT_LT(report.stall_seconds, report.seconds);
+}
+
 TEST_P(BackgroundSaves, UncomparedReplicasComeFromTheLowestRank) {
   set(5);
   save_async(world, path, state, {.io = io, .compare_replicas = false}).wait();

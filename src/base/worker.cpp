@@ -40,7 +40,7 @@ void poll_sleeping(const std::function<bool()>& step) {
 }
 
 void Worker::start(std::function<void()> job) {
-  thread_ = start_thread([this, job = std::move(job)] {
+  thread_ = start_thread([job = std::move(job)] {
     // So that its wake-ups do not push the owner off a core.
     const sched_param no_priority{};
     ::sched_setscheduler(0, SCHED_BATCH, &no_priority);

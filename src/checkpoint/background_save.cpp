@@ -21,7 +21,8 @@ std::shared_ptr<BackgroundSave> BackgroundSave::start(
   auto save = std::make_shared<BackgroundSave>();
   save->path_ = path;
   save->staging_ = memory.staging;
-  save->save_ = std::make_unique<Save>(group, path, state, options, extras, /*in_background=*/true);
+  save->save_ =
+      std::make_unique<Save>(group, path, state, options, extras, /*in_background=*/true, stall);
   save->begin(group, options.compare_replicas, background);
   save->stall_seconds_ = stall.seconds();
   return memory.in_flight = std::move(save);

@@ -22,8 +22,11 @@ SaveMemory& SaveMemory::of(const State& state) {
 }
 
 Save::Save(Group& group, std::filesystem::path path, const State& state, SaveOptions options,
-           SaveExtras extras, bool in_background)
-    : path_(std::move(path)), options_(std::move(options)), extras_(std::move(extras)) {
+           SaveExtras extras, bool in_background, const Stopwatch& since_call)
+    : stopwatch_(since_call),
+      path_(std::move(path)),
+      options_(std::move(options)),
+      extras_(std::move(extras)) {
   report_.path = path_;
   report_.step = options_.step;
   phase("describe", [&] { describe(group, state, in_background); });
@@ -195,8 +198,9 @@ void check_file_path(const std::filesystem::path& path) {
 
 SaveReport save_file(Group& group, const std::filesystem::path& path, const State& state,
                      const SaveOptions& options, const SaveExtras& extras) {
+  const Stopwatch since_call;
   wait_for_background_save(group, state);
-  Save save(group, path, state, options, extras, /*in_background=*/false);
+  Save save(group, path, state, options, extras, /*in_background=*/false, since_call);
   save.arrange(group, [](const std::function<void()>& work) { work(); });
   save.open(group);
   save.write_rest();

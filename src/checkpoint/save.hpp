@@ -39,7 +39,7 @@ class Save {
  public:
   /// Has the state declare its entries.
   Save(Group& group, std::filesystem::path path, const State& state, SaveOptions options,
-       SaveExtras extras, bool in_background);
+       SaveExtras extras, bool in_background, const Stopwatch& since_call);
 
   /// Its tensors may be replaced with copies until `arrange`.
   Snapshot& snapshot() { return snapshot_; }
