@@ -12,7 +12,7 @@ RELIGHT_IN_EVERY_MODE(RoundTrip);
 TEST_P(RoundTrip, EveryTypeInEveryPlacementReadsInEveryMode) {
   std::deque<Bytes> buffers;
   State state;
-  for (int number = 0; number <= static_cast<int>(DType::float4_e2m1fn_x2); ++number) {
+  for (int number = 0; number <= static_cast<int>(DType::float8_e5m3fnu); ++number) {
     const auto dtype = static_cast<DType>(number);
     const auto tensor = [&](int seed) {
       Bytes& bytes = buffers.emplace_back(random_bytes(15 * element_bytes(dtype), 7U + seed));

@@ -40,6 +40,7 @@ enum class DType {
   float8_e4m3fnuz,
   float8_e8m0fnu,
   float4_e2m1fn_x2,
+  float8_e5m3fnu,
 };
 
 std::size_t element_bytes(DType dtype);

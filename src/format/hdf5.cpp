@@ -122,6 +122,7 @@ Handle element_type(DType dtype) {
     case DType::float8_e5m2fnuz:
     case DType::float8_e4m3fnuz:
     case DType::float8_e8m0fnu:
+    case DType::float8_e5m3fnu:
     case DType::float4_e2m1fn_x2:
     case DType::uint8:
       break;

@@ -58,6 +58,7 @@ constexpr std::array table = {
     Traits{DType::float8_e4m3fnuz, "float8_e4m3fnuz", 1, scan_fnuz},
     Traits{DType::float8_e8m0fnu, "float8_e8m0fnu", 1, scan<std::uint8_t, 0xff>},
     Traits{DType::float4_e2m1fn_x2, "float4_e2m1fn_x2", 1},
+    Traits{DType::float8_e5m3fnu, "float8_e5m3fnu", 1, scan<std::uint8_t, 0xff>},
 };
 
 const Traits& traits_of(DType dtype) {

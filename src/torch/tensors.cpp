@@ -46,6 +46,9 @@ constexpr auto dtypes = std::to_array<std::pair<Scalar, DType>>({
 #if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 14
     {Scalar::BComplex32, DType::bcomplex32},
 #endif
+#if __has_include(<torch/headeronly/util/Float8_e5m3fnu.h>)
+    {Scalar::Float8_e5m3fnu, DType::float8_e5m3fnu},
+#endif
 });
 
 DType dtype_of(const at::Tensor& tensor) {

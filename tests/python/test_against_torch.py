@@ -58,7 +58,7 @@ def test_every_dense_type_has_torchs_name_and_bytes_and_h5py_reads_its_values(tm
 
     content = path.read_bytes()
     with h5py.File(path) as file:
-        assert len(file["index"]) == 23
+        assert len(file["index"]) == 23 + hasattr(torch, "float8_e5m3fnu")
         for row in file["index"]:
             name = row["type"].decode()
             source = torch.frombuffer(bytearray(raw), dtype=torch.uint8)

@@ -83,14 +83,30 @@ void values_and_types() {
     expect(list[i++].type() == type);
   expect(value.type() == Type::map && value.map()["list"].type() == Type::list);
   expect(Value::of(std::vector{1, 2}).as<std::vector<int>>()[1] == 2 && value == Value(value));
-  for (const DType dtype : {DType::boolean,        DType::uint8,           DType::uint16,
-                            DType::uint32,         DType::uint64,          DType::int8,
-                            DType::int16,          DType::int32,           DType::int64,
-                            DType::float16,        DType::bfloat16,        DType::float32,
-                            DType::float64,        DType::complex32,       DType::bcomplex32,
-                            DType::complex64,      DType::complex128,      DType::float8_e5m2,
-                            DType::float8_e4m3fn,  DType::float8_e5m2fnuz, DType::float8_e4m3fnuz,
-                            DType::float8_e8m0fnu, DType::float4_e2m1fn_x2}) {
+  for (const DType dtype : {DType::boolean,
+                            DType::uint8,
+                            DType::uint16,
+                            DType::uint32,
+                            DType::uint64,
+                            DType::int8,
+                            DType::int16,
+                            DType::int32,
+                            DType::int64,
+                            DType::float16,
+                            DType::bfloat16,
+                            DType::float32,
+                            DType::float64,
+                            DType::complex32,
+                            DType::bcomplex32,
+                            DType::complex64,
+                            DType::complex128,
+                            DType::float8_e5m2,
+                            DType::float8_e4m3fn,
+                            DType::float8_e5m2fnuz,
+                            DType::float8_e4m3fnuz,
+                            DType::float8_e8m0fnu,
+                            DType::float4_e2m1fn_x2,
+                            DType::float8_e5m3fnu}) {
     expect(relight::element_bytes(dtype) > 0 && !relight::name_of(dtype).empty());
   }
   for (const auto io :
