@@ -23,7 +23,9 @@ void refuse_worlds_of_one() {
                          advice,
                          " If the tasks are meant to be separate jobs, set RELIGHT_TASK_FARM=1."));
   };
-  if (environment_variable("PMIX_RANK").empty())
+  // Open MPI 4 starts a PMIx server of its own for a process that has none.
+  if (environment_variable("PMIX_RANK").empty() ||
+      environment_variable("OMPI_MCA_ess") == "singleton")
     refuse("SLURM_STEP_NUM_TASKS", "srun", "Launch with `srun --mpi=pmix` or mpirun.");
   for (const char* count : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"})
     refuse(count, "mpirun", cat("Use the one of ", mpi_library_version(), '.'));
