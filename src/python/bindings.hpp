@@ -14,6 +14,7 @@ void bind_generators(nb::module_& module);
 void bind_checkpoints(nb::module_& module);
 void bind_runs(nb::module_& module);
 void bind_data(nb::module_& module);
+void bind_workers(nb::module_& module);
 
 /// An Entry for Python, and a list that keeps alive what is declared on it.
 struct PythonEntry {

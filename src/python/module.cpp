@@ -35,6 +35,7 @@ void bind_all(nb::module_& module) {
   bind_communicators(module);
   bind_devices(module);
   bind_data(module);
+  bind_workers(module);
   bind_entries(module);
   bind_checkpoints(module);
   bind_generators(module);

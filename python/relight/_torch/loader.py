@@ -5,7 +5,6 @@ import functools
 import os
 import random
 import signal
-import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -72,14 +71,7 @@ def _start_worker(parent: int, users: Callable[[int], None] | None, worker: int)
     """A scheduler signals every process of a job, and a worker's death would stop the last save."""
     for number in (signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
-
-    def end_only_for_the_parent() -> None:
-        while signal.sigwaitinfo([signal.SIGTERM]).si_pid != parent:
-            pass
-        os._exit(0)
-
-    threading.Thread(target=end_only_for_the_parent, daemon=True).start()
+    _core.obey_sigterm_only_from(parent)
     if users:
         users(worker)
 
