@@ -23,6 +23,23 @@ struct Brain {
 bool is_finite(double number) { return std::isfinite(number); }
 bool is_finite(Brain number) { return std::isfinite(static_cast<float>(number)); }
 
+/// Rounds to an odd last bit, which keeps a second rounding to 16 bits from seeing a false tie.
+float round_to_odd(double number) {
+  const auto nearest = static_cast<float>(number);
+  if (nearest == number || !std::isfinite(nearest)) return nearest;
+  const auto bits = std::bit_cast<std::uint32_t>(nearest);
+  return std::bit_cast<float>((std::abs(nearest) > std::abs(number) ? bits - 1 : bits) | 1);
+}
+
+template <class To, class From>
+To round_once(From number) {
+  if constexpr (sizeof(From) == 8 && sizeof(To) == 2) {
+    return static_cast<To>(round_to_odd(number));
+  } else {
+    return static_cast<To>(static_cast<float>(number));
+  }
+}
+
 /// Calls `visit` with a zero of the type.
 template <class Visit>
 void with_type(DType dtype, Visit visit) {
@@ -47,7 +64,7 @@ std::string convert_floats(std::string_view elements, DType from, DType to, bool
     with_type(to, [&](auto result) {
       for (std::size_t i = 0; i < count; ++i) {
         std::memcpy(&given, &elements[i * sizeof given], sizeof given);
-        result = static_cast<decltype(result)>(static_cast<float>(given));
+        result = round_once<decltype(result)>(given);
         overflows = overflows || (!is_finite(result) && is_finite(given));
         std::memcpy(&converted[i * sizeof result], &result, sizeof result);
       }

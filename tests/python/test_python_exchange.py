@@ -73,6 +73,14 @@ def test_every_type_goes_in_and_comes_out():
     assert "my net.int8" in safetensors.torch.load_file("out.safetensors")
 
 
+def rounded_once(doubles, dtype):
+    """Some versions of PyTorch round twice, by way of float32."""
+    limits = torch.finfo(dtype)
+    leading = torch.exp2((doubles.frexp().exponent - 1).double())
+    unit = limits.eps * leading.clamp(min=limits.tiny)
+    return ((doubles / unit).round() * unit).to(dtype)
+
+
 @pytest.mark.parametrize("name", ["bf16", "float16", "FP32"])
 def test_rounding_is_pytorchs(name):
     dtype = {"bf16": torch.bfloat16, "float16": torch.float16, "FP32": torch.float32}[name]
@@ -89,7 +97,8 @@ def test_rounding_is_pytorchs(name):
         "notes"
     ]
     expected = {key: tensor.to(dtype) for key, tensor in weights.items()} | {
-        "count": torch.arange(3)
+        "count": torch.arange(3),
+        "double": rounded_once(weights["double"], dtype),
     }
     assert_close(
         safetensors.torch.load_file("out.safetensors"), expected, rtol=0, atol=0, equal_nan=True
@@ -508,3 +517,7 @@ dcp.save(state, checkpoint_id="dcp")
         with pytest.raises(relight.IncompatibleError, match="mkdir"):
             relight.convert(source, "b.h5")
     assert not os.path.exists("sprung")
+    with open("dcp/.metadata", "wb") as file:
+        file.write(b"cbuiltins\ngetattr\n(cpathlib\nPosixPath\nVmkdir\ntR.")
+    with pytest.raises(relight.IncompatibleError, match="attribute: 'mkdir'"):
+        relight.convert("dcp", "b.h5")

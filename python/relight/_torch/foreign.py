@@ -1,6 +1,7 @@
 """Reads the files of `torch.save` and torch.distributed.checkpoint, and runs no code of theirs."""
 
 import argparse
+import enum
 import io
 import os
 import pathlib
@@ -52,10 +53,19 @@ def _load(source: str | BinaryIO) -> Any:
         return torch.load(source, map_location="cpu", weights_only=True)
 
 
+def _enum_member(owner: object, name: str) -> enum.Enum:
+    """Stands in for `getattr`, by which some releases of Python 3.11 pickle a member."""
+    if isinstance(owner, type) and issubclass(owner, enum.Enum) and name in owner.__members__:
+        return owner[name]
+    raise pickle.UnpicklingError(f"Unsupported attribute: {name!r}")
+
+
 class _MetadataUnpickler(pickle.Unpickler):
     """PyTorch's own reader would call whatever the file names."""
 
     def find_class(self, module: str, name: str) -> Any:
+        if (module, name) == ("builtins", "getattr"):
+            return _enum_member
         found = getattr(sys.modules.get(module), name, None) if "." not in name else None
         is_own = isinstance(found, type) and found.__module__ == metadata.__name__
         known = (
