@@ -1,6 +1,8 @@
 """What relight-train records about its starts, and its config and tuning flags."""
 
+import ctypes
 import json
+import re
 import socket
 import subprocess
 
@@ -10,6 +12,15 @@ import torch
 from jobs import BIN, ROOT, launch
 
 TEXT = ROOT / "examples/train.cpp"
+
+
+def linked_hdf5_version():
+    """h5py's wheel brings an HDF5 of its own."""
+    linked = subprocess.check_output(["ldd", BIN / "relight-train"], text=True)
+    library = ctypes.CDLL(re.search(r"libhdf5\S* => (\S+)", linked)[1])
+    parts = [ctypes.c_uint() for _ in range(3)]
+    library.H5get_libversion(*map(ctypes.byref, parts))
+    return ".".join(str(part.value) for part in parts)
 
 
 def git(*words):
@@ -45,7 +56,7 @@ def test_each_start_and_save_is_recorded_and_no_other_variable(tmp_path, monkeyp
     assert first["git"] == {"commit": commit, "branch": "experiment", "dirty": False}
     assert again["git"]["dirty"] and again["slurm"] == {"SLURM_RESTART_COUNT": "2"}
     assert torch.__version__.startswith(first["libraries"]["torch"])
-    assert h5py.version.hdf5_version in first["libraries"]["hdf5"]
+    assert linked_hdf5_version() in first["libraries"]["hdf5"]
     assert "MPI" in first["libraries"]["mpi"] and first["time"].endswith("Z")
     assert 0 < sum(save["phase_seconds"].values()) <= save["seconds"]
     assert not [path for path in (tmp_path / "run").iterdir() if b"secret-" in path.read_bytes()]
