@@ -96,7 +96,7 @@ void simulate_rank(ThreadGroup& group, const std::vector<TensorSpec>& specs, Tal
     regions = std::vector<Region>();
     pieces = std::vector<Piece>();
     measure(name, [&] {
-      Snapshot snapshot = Snapshot::take(all_tracked(State().track("state", phantom)));
+      Snapshot snapshot = Snapshot::take(State().track("state", phantom), true);
       update_plan(group, snapshot, plan);
       Arrangement arrangement(group, snapshot, *plan, {}, {{.world_size = group.size()}},
                               [](const std::function<void()>& work) { work(); });

@@ -151,12 +151,48 @@ TEST_F(Preemption, ARequestedStopIsDoneAndIsUsedUp) {
 }
 
 TEST_F(Preemption, TheJobStopsWhenItsLongestStepNoLongerFits) {
-  // The first step eats 0.4 of the 1.5 seconds, and three more like it would not fit.
+  // Two steps eat 0.8 of the 1.5 seconds, and three more would not fit. Other ranks learn of it
+  // one step later.
+  const std::int64_t last = world_size == 1 ? 2 : 3;
   Job job(directory, {.end_time = std::chrono::system_clock::now() + 1h + 1500ms, .end_margin = 1h},
           world);
-  EXPECT_EQ(train_until_stop(job, 400ms), 1);
+  EXPECT_EQ(train_until_stop(job, 400ms), last);
   EXPECT_EQ(job.run.finish(), 75);
-  EXPECT_EQ(status(), "continue time_limit 1");
+  EXPECT_EQ(status(), "continue time_limit " + std::to_string(last));
+}
+
+TEST_F(Preemption, OneSlowFirstStepDoesNotEndTheJob) {
+  Job job(directory, {.end_time = std::chrono::system_clock::now() + 1h + 3500ms, .end_margin = 1h},
+          world);
+  job.run.resume();
+  std::this_thread::sleep_for(1s);
+  for (int step = 0; step < 5; ++step) EXPECT_FALSE(job.step().stop);
+  EXPECT_EQ(job.run.finish(), 0);
+}
+
+TEST_F(Preemption, OneRankRequestsAStopFromAnotherThread) {
+  Job job(directory, {}, world);
+  job.run.resume();
+  if (is_last) std::thread([&] { job.run.request_stop(); }).join();
+  const std::int64_t step = train_until_stop(job, 1ms);
+  EXPECT_LE(step, 2);
+  EXPECT_EQ(job.run.finish(), 75);
+  EXPECT_EQ(status(), "continue request_stop " + std::to_string(step));
+}
+
+std::atomic<int> later_handler_calls = 0;
+
+TEST_F(Preemption, AHandlerThatIsInstalledLaterRunsAndTheJobStillStops) {
+  Job job(directory, {}, world);
+  job.run.resume();
+  later_handler_calls = 0;
+  std::signal(SIGTERM, [](int /*signal*/) { ++later_handler_calls; });
+  job.step();
+  if (is_last) std::raise(SIGTERM);
+  EXPECT_LE(train_until_stop(job, 1ms), 3);
+  EXPECT_EQ(job.run.finish(), 75);
+  EXPECT_EQ(later_handler_calls, is_last ? 1 : 0);
+  std::signal(SIGTERM, SIG_DFL);
 }
 
 TEST_F(Preemption, TheEndTimeComesFromRankZerosEnvironment) {

@@ -104,8 +104,8 @@ class PendingSave {
   /// that one.
   [[nodiscard]] bool skipped() const { return skipped_; }
 
-  /// For an overlapped save: returns when the tensors may change. Local. Without it, or if a
-  /// LibTorch tensor has changed before it, the save fails.
+  /// For an overlapped save: returns when the tensors may change. Local. Without it the
+  /// save fails, and so it does if a write before it, of any kind, has reached a tensor's copy.
   void fence() const;
 
   /// Whether `wait` would return, or throw, at once. Collective.
@@ -134,6 +134,15 @@ enum class Verify {
 /// What the generators of ranks that the file does not have start from.
 enum class NewRanks { fresh_streams, copy_rank_0 };
 
+/// Which value a setting gets, such as a learning rate or a sampler's seed, if the program now
+/// starts with another than it did when it made the checkpoint.
+enum class Settings {
+  /// The checkpoint's. The load warns, and lists it in `overwritten_settings`.
+  saved,
+  /// The program's. The load is then not exact.
+  new_ones,
+};
+
 struct LoadOptions {
   Io io = Io::automatic;
   /// Strict refuses another world size, if any per-rank entry is asked for.
@@ -149,6 +158,7 @@ struct LoadOptions {
   /// Refuses, before anything changes, a load whose report would not be exact.
   bool require_exact = false;
   IoTuning tuning{};
+  Settings settings = Settings::saved;
 };
 
 /// The same on every rank, but for the times. Names are sorted.
@@ -172,6 +182,8 @@ struct LoadReport {
   std::vector<std::string> generators{};
   /// Why the run will not go on exactly as the saved one would have.
   std::vector<std::string> inexact_because{};
+  /// Settings that the program had changed and the load has set back, each with both values.
+  std::vector<std::string> overwritten_settings{};
 
   [[nodiscard]] bool exact() const { return inexact_because.empty(); }
 };

@@ -19,7 +19,8 @@ struct Config {
   std::vector<std::string> overrides{};
 
   /// Reads a JSON object and applies `path=value` overrides. Byte order marks, CRLF, UTF-16,
-  /// trailing commas and comments (`//`, `/* */`, `#`) are fine; a key given twice is not.
+  /// trailing commas, comments (`//`, `/* */`, `#`), `NaN` and `Infinity` are fine; a key given
+  /// twice is not.
   static Config read(const std::filesystem::path& file,
                      const std::vector<std::string>& overrides = {});
 

@@ -22,6 +22,8 @@ namespace detail {
 class Walk;
 struct Tracked;
 void keep_alive(const Entry& entry, std::shared_ptr<const void> object);
+/// Declares a number, which may be a setting, and returns what a load is to assign.
+std::optional<Value> exchange_number(const Entry& entry, const Value& current);
 }  // namespace detail
 
 /// Says how objects of type T are tracked. Specialize it for a type that you cannot change, with
@@ -56,7 +58,7 @@ class Entry {
   [[nodiscard]] Entry with(Placement placement) const;
 
   /// The same place, for tensors that change only in the optimizer's step. An overlapped save
-  /// copies those late.
+  /// copies those late, and a load is not exact if two of them have been tied or untied since.
   [[nodiscard]] Entry steady() const;
 
   /// Declares anything that State::track accepts. A variable must outlive the save or load.
@@ -152,7 +154,10 @@ struct Adapter<T> {
 template <detail::Plain T>
 struct Adapter<T> {
   static void declare(T& variable, const Entry& entry) {
-    if (const auto stored = entry.exchange(Value::of(variable))) {
+    const auto stored = std::is_arithmetic_v<T>
+                            ? detail::exchange_number(entry, Value::of(variable))
+                            : entry.exchange(Value::of(variable));
+    if (stored) {
       entry.on_loaded([&variable, loaded = stored->template as<T>()] { variable = loaded; });
     }
   }

@@ -20,6 +20,10 @@
 
 namespace relight {
 
+namespace detail {
+struct RunAccess;
+}
+
 /// Whichever is set, and whichever comes first.
 struct Interval {
   /// At multiples of this.
@@ -72,7 +76,8 @@ struct RunOptions {
   /// `finish` and a stop still wait.
   std::optional<Background> background{};
 
-  /// Caught while the Run lives.
+  /// Caught while the Run lives. A handler that the program installs later is taken over, and
+  /// still called, from the next `end_step` or `stop_requested` on.
   Signals signals{};
   /// When the job will be killed. By default, from the environment or from Slurm.
   std::optional<std::chrono::system_clock::time_point> end_time{};
@@ -93,6 +98,10 @@ struct RunOptions {
   IoTuning tuning{};
   /// How long to wait for another job to leave the directory.
   std::chrono::milliseconds lock_timeout = std::chrono::seconds(60);
+
+  /// Also saves each step whose `keep.metric` is the best so far. The ranks then wait for each
+  /// other in every `end_step`.
+  bool save_on_improvement = false;
 };
 
 /// Which checkpoint to resume.
@@ -128,6 +137,7 @@ struct ResumeOptions {
   /// objects `weights` are loaded. The run then starts at step 0.
   std::string initial_weights{};
   std::vector<std::string> weights = {"model"};
+  Settings settings = Settings::saved;
 };
 
 /// The same on every rank.
@@ -197,7 +207,8 @@ class Run {
     return *this;
   }
 
-  /// Loads a checkpoint, or the one before if it is damaged. Starts fresh only if there is none.
+  /// Loads a checkpoint, or the one before if it is damaged. Starts fresh only if there is none,
+  /// and then throws what a save of the tracked objects would throw, hours later.
   /// Until this has succeeded, the run refuses to save among existing checkpoints. Collective.
   ResumeReport resume(const ResumeOptions& options = {});
 
@@ -211,14 +222,18 @@ class Run {
   /// failed meanwhile. Collective.
   StepResult end_step();
 
+  /// Asks all ranks to save and stop at the next `end_step` or the one after, as a stop signal
+  /// does: `finish` then returns `requeue_status`. Local, and safe on any thread and in a signal
+  /// handler.
+  void request_stop();
   /// Whether the next `end_step` will say stop, so that a long validation can be cut short.
   /// Collective.
   bool stop_requested();
   /// Saves the current step, again if need be. Nothing if checkpointing is off. Collective.
   std::optional<Saved> save();
   /// Waits for a background save. Saves, unless this step is saved and no metric came since. Then
-  /// frees the lock and all MPI resources. Returns 0, or `requeue_status` after a stop that no one
-  /// requested. Collective.
+  /// frees the lock and all MPI resources. Returns 0, or `requeue_status` after any stop but
+  /// that of `relight request stop`. Collective.
   int finish();
 
   /// Steps done, on all starts together.
@@ -228,6 +243,7 @@ class Run {
   TrainState& train_state();
 
  private:
+  friend struct detail::RunAccess;
   void follow(const Sampler& sampler);
 
   class Impl;

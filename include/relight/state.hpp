@@ -51,7 +51,10 @@ struct Tracked {
   std::string name;
   TrackOptions options;
   std::function<void(const Entry&)> declare;
+  /// After a change of the world size, it may ask for what any rank has saved.
+  bool reads_all_ranks = false;
 };
+struct Launch;
 struct SaveMemory;
 struct StateAccess;
 }  // namespace detail
@@ -84,6 +87,7 @@ class State {
 
   std::vector<detail::Tracked> tracked_;
   mutable std::shared_ptr<detail::SaveMemory> memory_;
+  std::shared_ptr<detail::Launch> launch_;
   bool is_bare_ = false;
 };
 

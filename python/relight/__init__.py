@@ -1,18 +1,20 @@
 """Checkpoints of a training job's whole state, in one HDF5 file that resumes exactly."""
 
 from . import _core
-from ._checkpoint import PendingSave, load, save, save_async
-from ._config import Config
-from ._convert import convert
-from ._data import DataLoader, Sampler
+from ._data.loader import DataLoader
+from ._data.sampler import Sampler
+from ._data.streams import StreamBatches, Streams
 from ._errors import CallbackError, DamagedError, Error, IncompatibleError, IoError, UsageError
-from ._options import Background, Interval, IoTuning, Keep, Recovery, Signals
-from ._process import seed_all, set_log_handler
-from ._reports import LoadReport, RankedCheckpoint, ResumeReport, Saved, SaveReport, StepResult
-from ._run import Run, catch_signals, find_checkpoint
-from ._streams import StreamBatches, Streams
-from ._world import rank, world_size
-from ._wrappers import PerRank, Renamed, Shard
+from ._launch.world import rank, world_size
+from ._run.checkpoint import PendingSave, load, save, save_async
+from ._run.config import Config
+from ._run.convert import convert
+from ._run.options import Background, Interval, IoTuning, Keep, Recovery, Signals
+from ._run.process import seed_all, set_log_handler
+from ._run.reports import LoadReport, RankedCheckpoint, ResumeReport, Saved, SaveReport, StepResult
+from ._run.run import Run, catch_signals, find_checkpoint
+from ._state.registry import register_adapter
+from ._state.wrappers import PerRank, Renamed, Shard
 
 __version__ = _core.version
 
@@ -50,6 +52,7 @@ __all__ = [
     "find_checkpoint",
     "load",
     "rank",
+    "register_adapter",
     "save",
     "save_async",
     "seed_all",

@@ -45,9 +45,12 @@ def for_core(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"
 
 
-def from_core(kind: str, message: str, rank: int | None, on_every_rank: bool) -> Error:
+def from_core(kind: str, message: str, rank: int | None, on_every_rank: bool) -> BaseException:
+    cause: BaseException | None = vars(_passing).pop("cause", None)
+    if cause is not None and not isinstance(cause, Exception):
+        return cause  # Ctrl-C or an exit, which no `except relight.Error` must swallow
     error: Error = globals()[kind](message)
     error.rank, error.on_every_rank = rank, on_every_rank
-    if cause := vars(_passing).pop("cause", None):
+    if cause is not None:
         error.__cause__ = cause
     return error

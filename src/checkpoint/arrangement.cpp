@@ -6,6 +6,7 @@
 #include "comm/agreement.hpp"
 #include "io/movers.hpp"
 #include "state/json.hpp"
+#include "state/names.hpp"
 
 namespace relight::detail {
 
@@ -68,7 +69,7 @@ void Arrangement::update_layout(const Metadata& metadata, const Hdf5Thread& hdf5
                    {dataset::rank_tensors, row_tensor_bytes_}};
   for (const auto& [path, bytes] : sections_) request.needs[path] = bytes.size();
   // The summary is written again when the data is known, and may be a little longer then.
-  request.needs[dataset::summary] += 64;
+  request.needs[dataset::summary] += 128;
 
   std::optional<Layout>& layout = plan_.layout;
   if (!layout || !layout->serves(request)) {
@@ -125,16 +126,19 @@ std::vector<Piece> Arrangement::own_pieces(const std::vector<bool>& compared) {
       if (!equal && holding.holder != 0) continue;
       pieces.push_back({*own.tensor, box_of(tensor.shards[k]), tensor.shards[k].tensor,
                         holding.holder, equal ? holding.holders : 1});
+      pieces.back().may_be_non_finite = is_reserved(tensor.name);
     }
   }
   pieces.push_back(piece_in_row(regions_.of_document(self_), 0, view_of_text(own_row_.document)));
   for (const OwnRow::Placed& placed : own_row_.tensors) {
     pieces.push_back(piece_in_row(regions_.of_rank_tensors(self_), placed.offset, placed.tensor));
+    pieces.back().may_be_non_finite = placed.is_reserved;
   }
   return pieces;
 }
 
-const Sections& Arrangement::final_sections(std::span<const std::uint32_t> crcs, bool finite) {
+const Sections& Arrangement::final_sections(std::span<const std::uint32_t> crcs,
+                                            NonFinite non_finite) {
   for (std::size_t i = 0; i < plan_.tensors.size(); ++i) {
     plan_.tensors[i].crc = crcs[plan_.originals[i]];
   }
@@ -145,7 +149,8 @@ const Sections& Arrangement::final_sections(std::span<const std::uint32_t> crcs,
   sections_[dataset::index] = encode_index(plan_.tensors, layout_->index_widths);
   sections_[dataset::rank_rows] = encode_rank_rows(rows_);
   sections_[dataset::step] = Packer().put(summary_.step).take();
-  summary_.finite = finite;
+  summary_.finite = !non_finite.any();
+  summary_.counted = non_finite;
   summary_.saved_at = unix_time();
   sections_[dataset::summary] = to_json(summary_.to_value());
   return sections_;

@@ -37,7 +37,7 @@ class Arrangement {
   // Only on rank 0.
   [[nodiscard]] const Layout& layout() const { return *layout_; }
   /// `crcs` are by region.
-  const Sections& final_sections(std::span<const std::uint32_t> crcs, bool finite);
+  const Sections& final_sections(std::span<const std::uint32_t> crcs, NonFinite non_finite);
 
  private:
   void collect_rows_and_values(Group& group);

@@ -2,7 +2,9 @@
 
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "checkpoint/check_mode.hpp"
 #include "comm/agreement.hpp"
+#include "state/tensor_bytes.hpp"
 
 namespace relight {
 namespace detail {
@@ -44,10 +46,8 @@ void BackgroundSave::begin(Group& group, bool compare_replicas, const Background
   if (overflow) needed = Progress::overflow_written;
   group_ = group.for_background(worker_);
   devices_ = copies.devices;
-  for (const auto* list : {&copies.now, &copies.late}) {
-    for (const Staging::Copy& copy : *list) {
-      if (copy.live.device) device_memory_.push_back(copy.live.owner);
-    }
+  for (const Staging::Copy& copy : copies.now) {
+    if (copy.live.device) device_memory_.push_back(copy.live.owner);
   }
   late_ = std::move(copies.late);
   fence_is_open_ = background.overlapped;
@@ -70,6 +70,7 @@ void BackgroundSave::copy_now(const Staging::Copies& copies, bool overlapped) {
     const std::unique_ptr<Mark> mark = device->mark();
     overlapped ? mark->hold_users_stream() : mark->wait();
   }
+  for (Staging::Copy& copy : late_) copy.crc = crc_of(copy.live);
 }
 
 void BackgroundSave::copy_late(Outcome& copied) {
@@ -77,14 +78,14 @@ void BackgroundSave::copy_late(Outcome& copied) {
     copied.attempt([&] {
       worker_.throw_if_abandoned();
       copy.run();
+      if (!torn_ && copy.is_torn()) torn_ = copy.name;
     });
   }
+  reach(Progress::copied);
   // Also after a failure: what is queued must have run before the staging area can go.
   Outcome arrived;
   for (const std::shared_ptr<Device>& device : devices_)
-    arrived.attempt([&] { marks_.push_back(device->mark()); });
-  reach(Progress::copied);
-  for (const std::unique_ptr<Mark>& mark : marks_) arrived.attempt([&] { mark->wait(); });
+    arrived.attempt([&] { device->mark()->wait(); });
   if (!copied.failed()) copied = arrived;
 }
 
@@ -156,9 +157,9 @@ void BackgroundSave::close_fence_unless(bool (Staging::Copy::*has_changed)() con
   await(Progress::copied);
   std::string objection;
   try {
-    for (const std::unique_ptr<Mark>& mark : marks_) mark->hold_users_stream();
     const auto changed = std::ranges::find_if(late_, has_changed);
-    if (changed != late_.end()) objection = changed->name + " changed before the fence";
+    if (changed != late_.end()) torn_ = changed->name;
+    if (torn_) objection = *torn_ + " changed before the fence";
   } catch (const Error& error) {
     objection = error.what();
   }
@@ -225,8 +226,9 @@ PendingSave save_async(const Communicator& comm, const std::filesystem::path& pa
       if (group.any(before && !before->poll()))
         return BackgroundSave::handle_of(before, comm, true);
     }
-    return BackgroundSave::handle_of(BackgroundSave::start(group, path, state, options, background),
-                                     comm, false);
+    return BackgroundSave::handle_of(
+        BackgroundSave::start(group, detail::path_to_save(path), state, options, background), comm,
+        false);
   });
 }
 

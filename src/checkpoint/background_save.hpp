@@ -67,8 +67,8 @@ class BackgroundSave {
   std::unique_ptr<Save> save_;
   std::vector<Staging::Copy> late_;
   Devices devices_;
-  /// Behind the last copy on each device. The fence may use them once the worker has made them.
-  std::vector<std::unique_ptr<Mark>> marks_;
+  /// The name of a late copy that holds later bytes. The worker's, until all are copied.
+  std::optional<std::string> torn_;
   /// Device memory stays allocated until its copies have run.
   std::vector<std::shared_ptr<void>> device_memory_;
   bool fence_is_implied_ = false;

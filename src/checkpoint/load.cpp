@@ -3,8 +3,10 @@
 #include <algorithm>
 
 #include "base/clock.hpp"
+#include "base/log.hpp"
 #include "base/text.hpp"
 #include "checkpoint/background_save.hpp"
+#include "checkpoint/check_mode.hpp"
 #include "checkpoint/load_report.hpp"
 #include "checkpoint/save.hpp"
 #include "comm/agreement.hpp"
@@ -28,6 +30,7 @@ LoadOptions check_arguments(Group& group, const std::filesystem::path& path,
   Packer arguments;
   arguments.put(path.native()).put(options.io).put(options.world).put(options.keys);
   arguments.put(options.only).put(options.verify).put(options.new_ranks).put(options.require_exact);
+  arguments.put(options.settings);
   for (const auto& [from, to] : options.renames) arguments.put(from).put(to);
   require_same(group, arguments.bytes(), "path and options to a load");
 
@@ -82,16 +85,18 @@ Loaded load_file(Group& group, const std::filesystem::path& path, const State& s
   end_phase("open");
 
   LoadSink sink(group, checkpoint, entries, own, options);
+  sink.launch = StateAccess::launch(state);
+  LoadPlan plan;
   on_all(group, [&] {
     try {
       Walk::run(tracked, sink,
                 [&](const Tracked& object) { return is_chosen(options, escape(object.name)); });
       sink.follow_users_streams();
+      plan = sink.take_plan();
     } catch (const IncompatibleError&) {
       rethrow_with(cat(quote(path), " does not fit"));
     }
   });
-  LoadPlan plan = sink.take_plan();
   LoadReport report = judge_load(group, path, checkpoint.contents(), entries, plan, options);
   require_replacing(group, path, plan, overwritten);
   end_phase("match");
@@ -108,8 +113,14 @@ Loaded load_file(Group& group, const std::filesystem::path& path, const State& s
   changing_state("the state is partly loaded", [&] {
     on_all(group, [&] {
       for (const auto& change : plan.changes) change();
+      for (const auto& change : plan.generator_changes) change();
     });
   });
+  if (group.is_root() && !report.overwritten_settings.empty()) {
+    log_warning(cat("the load has set back settings that the program has changed: ",
+                    list_some(report.overwritten_settings, "; "),
+                    ". Load with settings = new to go on with the new ones."));
+  }
   report.io = checkpoint.io();
   report.phase_seconds = std::move(phase_seconds);
   report.seconds = stopwatch.seconds();
@@ -122,7 +133,9 @@ LoadReport load(const Communicator& comm, const std::filesystem::path& path, Sta
                 const LoadOptions& options) {
   return detail::with_group(comm, [&](detail::Group& group) {
     std::set<std::string> overwritten;
-    return detail::load_file(group, path, state, options, overwritten).report;
+    // The file that a check has put elsewhere may still be in flight.
+    detail::wait_for_background_save(group, state);
+    return detail::load_file(group, detail::path_to_load(path), state, options, overwritten).report;
   });
 }
 

@@ -18,9 +18,6 @@ Names users_only(Names names) {
   return names;
 }
 
-/// Of those, only the generators are worth a word; the rest is a Run's bookkeeping.
-bool is_bookkeeping(std::string_view name) { return is_reserved(name) && !key_part(name); }
-
 void refuse_keys(const LoadReport& report) {
   const Names missing = users_only(report.missing);
   const Names unused = users_only(report.unused);
@@ -87,6 +84,7 @@ LoadReport judge_load(Group& group, const std::filesystem::path& path, const Con
 
   report.generators = union_of(group, plan.generators);
   report.inexact_because = union_of(group, plan.inexact_because);
+  report.overwritten_settings = union_of(group, plan.overwritten_settings);
   const std::size_t in_file =
       contents.tensors.size() + contents.values.size() + contents.entries.per_rank.size();
   if (const auto conditions = entries.find(conditions_name);

@@ -1,6 +1,7 @@
 #include "checkpoint/load_sink.hpp"
 
 #include "base/hash.hpp"
+#include "state/names.hpp"
 #include "state/tensor_bytes.hpp"
 
 namespace relight::detail {
@@ -25,6 +26,26 @@ LoadSink::LoadSink(const Group& group, const OpenCheckpoint& checkpoint,
       options_(options),
       resized_(checkpoint.contents().summary.world_size != group.size()) {
   plan_.uses.resize(entries.size());
+  terms = {.lenient_about_world = options.world == Match::lenient,
+           .lenient_about_keys = options.keys == Match::lenient,
+           .has_renames = !options.renames.empty(),
+           .takes_new_settings = options.settings == Settings::new_ones,
+           .resized_from = resized_ ? checkpoint.contents().summary.world_size : 0,
+           .rank = group.rank(),
+           .world_size = group.size()};
+}
+
+std::size_t LoadSink::row_for(const StoredEntry& entry) const {
+  if (source_rank) return *source_rank;
+  const bool is_companion = is_reserved(entry.name_in_file) && !entry.is_generator;
+  return is_companion && !own_.documents.contains(rank_) ? 0 : rank_;
+}
+
+const RankDocument& LoadSink::document_for(const StoredEntry& entry) const {
+  static const RankDocument none;
+  const auto found = own_.documents.find(row_for(entry));
+  const bool is_allowed = own_.may_use_own || is_record(entry.name_in_file);
+  return is_allowed && found != own_.documents.end() ? found->second : none;
 }
 
 const StoredEntry* LoadSink::ask_for(const std::string& name) {
@@ -54,8 +75,9 @@ const Value* LoadSink::own_value(const std::string& name, const StoredEntry& ent
   if (const auto given = own_.remapped.find(name); given != own_.remapped.end()) {
     return std::get_if<Value>(&given->second);
   }
-  const auto found = own_.own.values.find(entry.name_in_file);
-  return found == own_.own.values.end() ? nullptr : &found->second;
+  const Value::Map& values = document_for(entry).values;
+  const auto found = values.find(entry.name_in_file);
+  return found == values.end() ? nullptr : &found->second;
 }
 
 std::optional<StoredTensor> LoadSink::own_tensor(const std::string& name,
@@ -66,13 +88,15 @@ std::optional<StoredTensor> LoadSink::own_tensor(const std::string& name,
     if (tensor == nullptr) return std::nullopt;
     return StoredTensor{tensor->dtype, tensor->shape};
   }
-  const auto found = own_.own.tensors.find(entry.name_in_file);
-  if (found == own_.own.tensors.end()) return std::nullopt;
+  const auto& tensors = document_for(entry).tensors;
+  const auto found = tensors.find(entry.name_in_file);
+  if (found == tensors.end()) return std::nullopt;
   return StoredTensor{found->second.dtype, found->second.shape};
 }
 
 const RankTensor* LoadSink::own_copy(const StoredEntry& entry, const Shard& shard) const {
-  for (auto [copy, end] = own_.own.tensors.equal_range(entry.name_in_file); copy != end; ++copy) {
+  for (auto [copy, end] = document_for(entry).tensors.equal_range(entry.name_in_file); copy != end;
+       ++copy) {
     const RankTensor& stored = copy->second;
     if (stored.dtype == shard.tensor.dtype && Box{stored.origin, stored.shape} == box_of(shard)) {
       return &stored;
@@ -86,11 +110,31 @@ void LoadSink::tensor(DeclaredTensor&& tensor) {
     lacking_.push_back(std::move(tensor));
     return;
   }
-  const bool filled = fill(tensor, *ask_for(tensor.name));
+  const StoredEntry& entry = *ask_for(tensor.name);
+  const bool filled = fill(tensor, entry);
+  if (filled && tensor.steady) check_ties(tensor, entry);
   (filled ? plan_.filled : plan_.kept).push_back(std::move(tensor.name));
 }
 
+void LoadSink::check_ties(const DeclaredTensor& tensor, const StoredEntry& entry) {
+  if (entry.tensor == nullptr || tensor.shards.empty()) return;
+  const void* memory = tensor.shards.front().tensor.data;
+  const StoredEntry& first = *tied_here_.try_emplace(memory, &entry).first->second;
+  // Views of one buffer may start at the same address, and the file has those apart.
+  if (first.region != entry.region && first.tensor->shape == tensor.shape &&
+      checkpoint_.regions().all[first.region].crc == checkpoint_.regions().all[entry.region].crc) {
+    note_inexact(cat(first.name_in_file, " and ", tensor.name, " are tied, and were not"));
+  }
+  if (!entry.has_aliases) return;
+  const auto& [name, address] =
+      tied_in_file_.try_emplace(entry.region, tensor.name, memory).first->second;
+  if (address != memory) note_inexact(cat(name, " and ", tensor.name, " were tied, and are not"));
+}
+
 LoadPlan LoadSink::take_plan() {
+  if (const Value* left_out = stored_record(record::gaps)) {
+    for (const Value& gap : left_out->list()) note_inexact(gap.string());
+  }
   // Other formats keep one name of a tied weight.
   const auto is_filled = [&](const Shard& shard) {
     return targets_.contains(storage_key(shard.tensor));
@@ -141,7 +185,7 @@ void LoadSink::fill_shard(const std::string& name, const StoredEntry& entry, con
       return;
     }
   } else if (const RankTensor* copy = own_copy(entry, shard)) {
-    const std::size_t region = checkpoint_.regions().of_rank_tensors(rank_);
+    const std::size_t region = checkpoint_.regions().of_rank_tensors(row_for(entry));
     add_piece(name, piece_in_row(region, copy->offset, shard.tensor));
     return;
   }
@@ -210,16 +254,18 @@ void LoadSink::generator(const std::string& name, bool /*per_rank*/,
   const StoredEntry* entry = ask_for(name);
   if (entry == nullptr) return;
   std::optional<Value> state = find_value(name, *entry);
-  if (!state && options_.new_ranks == NewRanks::copy_rank_0) {
-    const auto found = own_.of_rank_0.values.find(entry->name_in_file);
-    if (found != own_.of_rank_0.values.end()) state = found->second;
+  if (!state && resized_ && options_.new_ranks == NewRanks::copy_rank_0) {
+    const Value::Map& values = own_.documents.at(0).values;
+    if (const auto found = values.find(entry->name_in_file); found != values.end())
+      state = found->second;
   }
   if (state) {
     generator->check_state(*state);
-    plan_.changes.emplace_back(
+    plan_.generator_changes.emplace_back(
         [generator, loaded = *std::move(state)] { generator->set_state(loaded); });
   } else if (resized_) {
-    plan_.changes.emplace_back([generator, seed = fresh_seed(name)] { generator->reseed(seed); });
+    plan_.generator_changes.emplace_back(
+        [generator, seed = fresh_seed(name)] { generator->reseed(seed); });
   }
 }
 
@@ -227,7 +273,7 @@ std::uint64_t LoadSink::fresh_seed(const std::string& name) {
   // From the saved state alone, so that it repeats, and differs from run to run and step to step.
   if (!file_seed_) {
     const auto step = static_cast<std::uint64_t>(checkpoint_.contents().summary.step);
-    file_seed_ = mix(step, own_.of_rank_0.encode());
+    file_seed_ = mix(step, own_.documents.at(0).encode());
   }
   return mix(mix(*file_seed_, name), rank_);
 }
@@ -235,6 +281,29 @@ std::uint64_t LoadSink::fresh_seed(const std::string& name) {
 std::optional<StoredTensor> LoadSink::stored(const std::string& name) {
   const auto found = entries_.find(name);
   return found == entries_.end() ? std::nullopt : own_tensor(name, found->second);
+}
+
+std::string LoadSink::stored_alias(const std::string& name) {
+  const auto found = entries_.find(name);
+  if (found == entries_.end()) return {};
+  const StoredEntry& entry = found->second;
+  if (entry.tensor != nullptr) return entry.has_aliases ? cat(entry.region) : "";
+  const auto& tensors = document_for(entry).tensors;
+  const auto own = tensors.find(entry.name_in_file);
+  if (own == tensors.end() || element_count(own->second.shape) == 0) return {};
+  if (row_offsets_.first != &tensors) {
+    row_offsets_ = {&tensors, {}};
+    for (const auto& [other, stored] : tensors) {
+      if (element_count(stored.shape) > 0) row_offsets_.second.insert(stored.offset);
+    }
+  }
+  const std::uint64_t offset = own->second.offset;
+  return row_offsets_.second.count(offset) > 1 ? cat(row_for(entry), ':', offset) : "";
+}
+
+const Value* LoadSink::stored_record(const std::string& name) {
+  const auto found = entries_.find(name);
+  return found == entries_.end() ? nullptr : own_value(name, found->second);
 }
 
 bool LoadSink::holds(const std::string& name) {

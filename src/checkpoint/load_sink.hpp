@@ -19,6 +19,8 @@ struct LoadPlan {
   /// To run once the pieces are verified, in this order.
   std::vector<std::function<void()>> checks;
   std::vector<std::function<void()>> changes;
+  /// Last, since an object may draw numbers as it takes its state.
+  std::vector<std::function<void()>> generator_changes;
 
   /// By the number of the stored entry.
   std::vector<std::uint64_t> uses;
@@ -26,6 +28,7 @@ struct LoadPlan {
   std::vector<std::string> mismatches;
   std::vector<std::string> generators;
   std::vector<std::string> inexact_because;
+  std::vector<std::string> overwritten_settings;
   bool has_same_streams = false;
   /// The tensors that the pieces overwrite, and those that were declared but stay as they are.
   std::vector<std::string> filled;
@@ -48,11 +51,13 @@ class LoadSink final : public Sink {
   [[nodiscard]] bool loading() const override { return true; }
   bool holds(const std::string& name) override;
   std::optional<StoredTensor> stored(const std::string& name) override;
+  std::string stored_alias(const std::string& name) override;
+  const Value* stored_record(const std::string& name) override;
   std::vector<std::string> stored_names(const std::string& prefix) override;
   void on_loaded(std::function<void()>&& apply) override;
   void note_inexact(const std::string& reason) override;
-  [[nodiscard]] bool is_lenient_about_world() const override {
-    return options_.world == Match::lenient;
+  void note_overwritten_setting(const std::string& change) override {
+    plan_.overwritten_settings.push_back(change);
   }
   void note_same_streams() override { plan_.has_same_streams = true; }
 
@@ -62,6 +67,9 @@ class LoadSink final : public Sink {
   void note_absent(const std::string& name);
   void note_mismatch(const std::string& name, std::string_view in_file, std::string_view in_state);
 
+  /// The saved rank whose row serves this one, and that row's document, which may be empty.
+  [[nodiscard]] std::size_t row_for(const StoredEntry& entry) const;
+  [[nodiscard]] const RankDocument& document_for(const StoredEntry& entry) const;
   [[nodiscard]] const Value* own_value(const std::string& name, const StoredEntry& entry) const;
   [[nodiscard]] std::optional<StoredTensor> own_tensor(const std::string& name,
                                                        const StoredEntry& entry) const;
@@ -71,6 +79,7 @@ class LoadSink final : public Sink {
   bool fill(const DeclaredTensor& tensor, const StoredEntry& entry);
   void fill_shard(const std::string& name, const StoredEntry& entry, const Shard& shard);
   void add_piece(const std::string& name, Piece piece);
+  void check_ties(const DeclaredTensor& tensor, const StoredEntry& entry);
   [[nodiscard]] std::uint64_t fresh_seed(const std::string& name);
 
   std::size_t rank_;
@@ -82,8 +91,14 @@ class LoadSink final : public Sink {
   LoadPlan plan_;
   /// By storage: the piece that fills it, and under which name.
   std::unordered_map<std::string, std::pair<std::size_t, std::string>> targets_;
+  /// Of steady tensors: the first name and address for each region, and the first entry for each
+  /// address.
+  std::map<std::size_t, std::pair<std::string, const void*>> tied_in_file_;
+  std::unordered_map<const void*, const StoredEntry*> tied_here_;
   /// Those that the file lacks.
   std::vector<DeclaredTensor> lacking_;
+  /// Of the tensors in the row that `stored_alias` was last asked about.
+  std::pair<const void*, std::multiset<std::uint64_t>> row_offsets_;
   std::optional<std::uint64_t> file_seed_;
 };
 

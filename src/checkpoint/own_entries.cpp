@@ -1,5 +1,7 @@
 #include "checkpoint/own_entries.hpp"
 
+#include <algorithm>
+
 #include "comm/agreement.hpp"
 #include "state/declared.hpp"
 #include "state/names.hpp"
@@ -67,14 +69,13 @@ OwnEntries OwnEntries::read(Group& group, OpenCheckpoint& checkpoint, const Stor
                             std::span<const Tracked> tracked, Match world) {
   const std::size_t saved_ranks = checkpoint.contents().rows.size();
   const auto self = static_cast<std::size_t>(group.rank());
-  if (std::cmp_equal(saved_ranks, group.size())) {
-    return {.own = std::move(checkpoint.read_documents({self})[self])};
-  }
-  if (world == Match::strict) return {};
+  if (std::cmp_equal(saved_ranks, group.size())) return {checkpoint.read_documents({self})};
+  if (world == Match::strict) return {checkpoint.read_documents({0}), /*may_use_own=*/false};
 
   std::vector<RemapJob> jobs = list_jobs(entries, tracked);
   std::set<std::size_t> wanted = {0, self < saved_ranks ? self : 0};
-  for (std::size_t rank = 0; rank < saved_ranks && !jobs.empty(); ++rank) wanted.insert(rank);
+  const bool wants_all = !jobs.empty() || std::ranges::any_of(tracked, &Tracked::reads_all_ranks);
+  for (std::size_t rank = 0; rank < saved_ranks && wants_all; ++rank) wanted.insert(rank);
   RankDocuments documents = checkpoint.read_documents(wanted);
 
   std::vector<Piece> pieces;
@@ -88,7 +89,7 @@ OwnEntries OwnEntries::read(Group& group, OpenCheckpoint& checkpoint, const Stor
   });
   checkpoint.read(std::move(pieces));
 
-  OwnEntries result{documents[self], documents[0]};
+  OwnEntries result{std::move(documents)};
   on_all(group, [&] {
     for (RemapJob& job : jobs) result.remapped[job.name] = run_job(job, group);
   });

@@ -11,10 +11,11 @@ namespace relight::detail {
 
 /// What the ranks' rows of a file hold for this rank.
 struct OwnEntries {
-  /// Its own row, if the file has one and it may be used.
-  RankDocument own{};
-  /// Only after a change of the world size.
-  RankDocument of_rank_0{};
+  /// Its own, if the file has one. After a change of the world size also rank 0's, and all of
+  /// them if an object remaps.
+  RankDocuments documents{};
+  /// False after a change of the world size that was not allowed.
+  bool may_use_own = true;
   /// From the users' remap functions, by name in the state. They take the place of `own`.
   std::map<std::string, RankEntry, std::less<>> remapped{};
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "state/names.hpp"
+
 namespace relight::detail {
 
 OwnRow::OwnRow(const Snapshot& snapshot, const NameSet& differing) {
@@ -30,7 +32,7 @@ OwnRow::OwnRow(const Snapshot& snapshot, const NameSet& differing) {
     for (const Shard& shard : tensor->shards) {
       const auto [stored, is_new] = offsets.try_emplace(storage_key(shard.tensor), tensor_bytes);
       if (is_new) {
-        tensors.push_back({tensor_bytes, shard.tensor});
+        tensors.push_back({tensor_bytes, shard.tensor, is_reserved(tensor->name)});
         tensor_bytes += byte_count(tensor->dtype, shard.tensor.shape);
       }
       contents.tensors.emplace(tensor->name, RankTensor{tensor->dtype, shard.tensor.shape,

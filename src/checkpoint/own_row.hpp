@@ -12,6 +12,7 @@ struct OwnRow {
   struct Placed {
     std::uint64_t offset;
     TensorView tensor;
+    bool is_reserved;
   };
 
   OwnRow() = default;

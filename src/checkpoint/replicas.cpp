@@ -4,6 +4,7 @@
 #include "comm/agreement.hpp"
 #include "comm/consult.hpp"
 #include "state/json.hpp"
+#include "state/names.hpp"
 #include "state/tensor_bytes.hpp"
 
 namespace relight::detail {
@@ -37,7 +38,8 @@ std::vector<bool> choose_tensors_to_compare(SavePlan& plan, bool in_background) 
   if (in_background || plan.blocking_saves++ == 0) return compared;
   for (std::size_t i = 0; i < compared.size(); ++i) {
     const IndexRow& tensor = plan.tensors[i];
-    compared[i] = !plan.on_device[i] || i % turns == plan.blocking_saves % turns ||
+    compared[i] = !plan.on_device[i] || is_reserved(tensor.name) ||
+                  i % turns == plan.blocking_saves % turns ||
                   byte_count(tensor.dtype, tensor.shape) < small_bytes ||
                   plan.known_to_differ.contains(tensor.name);
   }

@@ -6,14 +6,31 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "checkpoint/background_save.hpp"
+#include "checkpoint/check_mode.hpp"
 #include "comm/agreement.hpp"
+#include "comm/consult.hpp"
 #include "io/movers.hpp"
 #include "io/settings.hpp"
+#include "relight/random.hpp"
 #include "rng/process_generators.hpp"
+#include "state/names.hpp"
 #include "state/walk.hpp"
 
 namespace relight {
 namespace detail {
+namespace {
+
+void warn_of_gaps(Group& group, const Snapshot& snapshot, const State& state) {
+  NameSet& told = SaveMemory::of(state).told_gaps;
+  const auto is_news = [&](const std::string& gap) { return !told.contains(gap); };
+  if (!group.any(std::ranges::any_of(snapshot.gaps, is_news))) return;
+  for (const std::string& gap : union_of(group, snapshot.gaps)) {
+    if (told.insert(gap).second && group.is_root())
+      log_warning("a resume will not be exact: " + gap);
+  }
+}
+
+}  // namespace
 
 SaveMemory& SaveMemory::of(const State& state) {
   std::shared_ptr<SaveMemory>& memory = StateAccess::memory(state);
@@ -45,8 +62,10 @@ void Save::describe(Group& group, const State& state, bool in_background) {
     // The job may change its working directory meanwhile.
     if (in_background) path_ = std::filesystem::absolute(path_);
     require_no_random_scope();
-    snapshot_ = Snapshot::take(all_tracked(state));
+    if (group.is_root()) turn_.emplace(path_);
+    snapshot_ = Snapshot::take(state, options_.compare_replicas);
   });
+  warn_of_gaps(group, snapshot_, state);
   Packer arguments;
   arguments.put(report_.path.native()).put(options_.io).put(options_.step);
   arguments.put(options_.compare_replicas).put(in_background);
@@ -61,10 +80,10 @@ void Save::describe(Group& group, const State& state, bool in_background) {
 
 NameSet Save::compare_replicas(Group& group) {
   NameSet differing = differing_entries(group, snapshot_, *plan_, compared_);
-  report_.differing = {differing.begin(), differing.end()};
+  std::ranges::remove_copy_if(differing, std::back_inserter(report_.differing), is_reserved);
   std::vector<std::string> news;
   for (const std::string& name : differing) {
-    if (plan_->known_to_differ.insert(name).second) news.push_back(name);
+    if (plan_->known_to_differ.insert(name).second && !is_reserved(name)) news.push_back(name);
   }
   if (!news.empty() && group.is_root()) {
     log_warning("these replicated entries differ between ranks, so each rank's copy is stored: " +
@@ -125,7 +144,16 @@ void Save::write(std::span<const Region> regions) {
   phase("write", [&] {
     const Written written = write_regions(*file_, regions, pieces_);
     std::ranges::transform(crcs_, written.crcs, crcs_.begin(), std::bit_xor());
-    report_.finite = report_.finite && written.finite;
+    // The ranks' own tensors count as one, so that the counts do not depend on the world size.
+    const auto rows = written.specials.begin() + std::ssize(plan_->tensors);
+    const auto count = [&](std::uint64_t kind) {
+      const auto has = [&](std::uint64_t specials) { return (specials & kind) != 0; };
+      return std::count_if(written.specials.begin(), rows, has) +
+             (std::any_of(rows, written.specials.end(), has) ? 1 : 0);
+    };
+    non_finite_.nan += count(special::nan);
+    non_finite_.infinite += count(special::infinity);
+    report_.finite = !non_finite_.any();
   });
 }
 
@@ -172,11 +200,11 @@ void Save::seal_and_rename() {
   // Opened anew, so that an NFS client drops pages that other hosts have written to since.
   File file(temporary_path_, O_RDWR);
   if (report_.io == Io::collective) check_hdf5_metadata(file, arrangement_->layout());
-  seal_file(file, arrangement_->layout(), arrangement_->final_sections(crcs_, report_.finite));
+  seal_file(file, arrangement_->layout(), arrangement_->final_sections(crcs_, non_finite_));
   file.sync();
   file.close();
-  if (extras_.before_commit) extras_.before_commit(report_.finite);
-  temporary_->replace_target();
+  if (extras_.before_commit) extras_.before_commit(non_finite_);
+  if (turn_) turn_->commit_unless_overtaken([&] { temporary_->replace_target(); });
 }
 
 SaveReport Save::commit(Group& group) {
@@ -188,6 +216,18 @@ SaveReport Save::commit(Group& group) {
   if (!group.is_root()) report_.seconds = stopwatch_.seconds();
   report_.stall_seconds = report_.seconds;
   return report_;
+}
+
+void rehearse_save(Group& group, const State& state) {
+  Snapshot snapshot;
+  on_all(group, [&] {
+    // A job that resumes rehearses at other steps than one that runs straight through.
+    const RandomScope no_trace{State()};
+    snapshot = Snapshot::take(state, /*compare_replicas=*/true);
+  });
+  warn_of_gaps(group, snapshot, state);
+  std::shared_ptr<SavePlan> plan;
+  update_plan(group, snapshot, plan);
 }
 
 void check_file_path(const std::filesystem::path& path) {
@@ -211,8 +251,9 @@ SaveReport save_file(Group& group, const std::filesystem::path& path, const Stat
 
 SaveReport save(const Communicator& comm, const std::filesystem::path& path, const State& state,
                 const SaveOptions& options) {
-  return detail::with_group(
-      comm, [&](detail::Group& group) { return detail::save_file(group, path, state, options); });
+  return detail::with_group(comm, [&](detail::Group& group) {
+    return detail::save_file(group, detail::path_to_save(path), state, options);
+  });
 }
 
 }  // namespace relight

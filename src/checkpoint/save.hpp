@@ -6,6 +6,7 @@
 #include "base/clock.hpp"
 #include "base/directory.hpp"
 #include "checkpoint/arrangement.hpp"
+#include "checkpoint/commit_order.hpp"
 #include "io/shared_file.hpp"
 
 namespace relight::detail {
@@ -20,6 +21,8 @@ struct SaveMemory {
   std::shared_ptr<SavePlan> plan;
   std::shared_ptr<Staging> staging;
   std::shared_ptr<BackgroundSave> in_flight;
+  /// The gaps that have been warned of.
+  NameSet told_gaps;
 };
 
 /// What a Run adds to a save. Only rank 0's matter.
@@ -29,7 +32,7 @@ struct SaveExtras {
   Value config{};
   Value provenance{};
   /// Runs when the new file is whole and durable, just before it gets its name.
-  std::function<void(bool finite)> before_commit{};
+  std::function<void(NonFinite)> before_commit{};
   std::function<void(const SaveReport&)> after_commit{};
 };
 
@@ -88,10 +91,17 @@ class Save {
   /// Those that are written are no longer routed.
   std::vector<Region> unwritten_;
   std::vector<std::uint32_t> crcs_;
+  NonFinite non_finite_;
+  /// Only on rank 0.
+  std::optional<CommitTurn> turn_;
 };
 
 SaveReport save_file(Group& group, const std::filesystem::path& path, const State& state,
                      const SaveOptions& options, const SaveExtras& extras = {});
+
+/// Has the state declare its entries and the ranks compare them, and writes nothing. So it throws
+/// what a save of this state would throw for the state's sake. Collective.
+void rehearse_save(Group& group, const State& state);
 
 /// Throws UsageError for a path that could not name a file.
 void check_file_path(const std::filesystem::path& path);

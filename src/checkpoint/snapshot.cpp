@@ -1,6 +1,8 @@
 #include "checkpoint/snapshot.hpp"
 
+#include "rng/process_generators.hpp"
 #include "state/json.hpp"
+#include "state/names.hpp"
 #include "state/walk.hpp"
 
 namespace relight::detail {
@@ -25,10 +27,16 @@ struct SnapshotSink final : Sink {
 
 }  // namespace
 
-Snapshot Snapshot::take(std::span<const Tracked> tracked) {
+Snapshot Snapshot::take(const State& state, bool compare_replicas) {
   SnapshotSink sink;
-  Walk::run(tracked, sink);
+  sink.launch = StateAccess::launch(state);
+  sink.compares_replicas = compare_replicas;
+  Walk::run(all_tracked(state), sink);
   sink.follow_users_streams();
+  if (sink.launch != nullptr && !sink.launch->settings.empty())
+    sink.value(record::settings, /*per_rank=*/true, sink.launch->settings);
+  if (!sink.gaps.empty()) sink.value(record::gaps, /*per_rank=*/true, Value::of(sink.gaps));
+  sink.snapshot.gaps = std::move(sink.gaps);
   sink.snapshot.kept_alive = std::move(sink.kept_alive);
   return std::move(sink.snapshot);
 }

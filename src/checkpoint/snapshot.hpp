@@ -21,9 +21,11 @@ struct Snapshot {
   std::vector<DeclaredTensor> tensors;
   std::vector<DeclaredValue> values;
   std::vector<std::shared_ptr<const void>> kept_alive;
+  /// What it is known to leave out. They are among the values too.
+  std::vector<std::string> gaps;
 
   /// Local. Throws whatever the tracked objects throw.
-  static Snapshot take(std::span<const Tracked> tracked);
+  static Snapshot take(const State& state, bool compare_replicas);
 };
 
 }  // namespace relight::detail

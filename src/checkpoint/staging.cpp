@@ -49,13 +49,9 @@ std::vector<Source> list_sources(Snapshot& snapshot, const SavePlan& plan, bool 
 
 void Staging::Copy::run() const { TensorBytes(live).stream_out(static_cast<char*>(staged.data)); }
 
-bool Staging::Copy::differs() const {
-  if (live.version) return has_changed();
-  if (live.device) live.device->follow_users_stream();
-  // First, since it also waits for the copy.
-  const std::uint32_t live_crc = crc_of(live);
-  return live_crc != crc_of(staged);
-}
+bool Staging::Copy::is_torn() const { return crc_of(staged) != crc; }
+
+bool Staging::Copy::differs() const { return live.version ? has_changed() : crc_of(live) != crc; }
 
 Staging::Staging(Group& group) : default_budget_bytes_(share_of_free_memory(group)) {}
 
@@ -102,9 +98,10 @@ Staging::Copies Staging::assign(Snapshot& snapshot, const SavePlan& plan, bool c
     TensorView staged{area_.get() + *source.offset, live.dtype, live.shape,
                       row_major_strides(live.shape)};
     for (TensorView* memory : source.views) *memory = staged;
-    const bool late = options.overlapped && source.steady &&
+    // On a device nothing would show a write, so the user's stream waits for these copies instead.
+    const bool late = options.overlapped && source.steady && !live.device &&
                       byte_count(live.dtype, live.shape) >= least_late_bytes;
-    const std::int64_t version = live.version ? live.version() : 0;
+    const std::int64_t version = late && live.version ? live.version() : 0;
     (late ? copies.late : copies.now)
         .push_back({*source.name, std::move(live), std::move(staged), version});
   }

@@ -15,17 +15,22 @@ class Staging {
     TensorView staged;
     /// When the save began.
     std::int64_t version = 0;
+    /// Of a late copy, likewise. Writes through `.data`, NumPy or a pointer leave the version
+    /// alone.
+    std::uint32_t crc = 0;
 
     /// From a device, it is only queued.
     void run() const;
+    /// Whether the finished copy is not what the tensor held when the save began.
+    [[nodiscard]] bool is_torn() const;
     [[nodiscard]] bool has_changed() const { return live.version && live.version() != version; }
-    /// Also without a version, by reading both.
+    /// Also without a version, by reading the tensor.
     [[nodiscard]] bool differs() const;
   };
 
   struct Copies {
     std::vector<Copy> now;
-    /// Those of an overlapped save that can wait.
+    /// Those of an overlapped save that can wait. All are on the host.
     std::vector<Copy> late;
     /// Whether some tensors did not fit.
     bool overflow = false;

@@ -30,7 +30,9 @@ std::string renamed(const std::string& name, const std::map<std::string, std::st
 
 bool is_chosen(const LoadOptions& options, std::string_view name) {
   const auto matches = [&](const std::string& only) { return escape(only) == tracked_part(name); };
-  return options.only.empty() || std::ranges::any_of(options.only, matches);
+  // Weights that are loaded alone must still be brought up from their module's version.
+  return options.only.empty() || tracked_part(name) == record::versions ||
+         std::ranges::any_of(options.only, matches);
 }
 
 StoredEntries list_entries(const Contents& contents, const LoadOptions& options) {
@@ -53,12 +55,15 @@ StoredEntries list_entries(const Contents& contents, const LoadOptions& options)
   };
 
   std::unordered_map<std::uint64_t, std::size_t> region_at;
+  std::vector<bool> is_shared(contents.tensors.size());
   for (std::size_t i = 0; i < contents.tensors.size(); ++i) {
     const IndexRow& row = contents.tensors[i];
     const bool empty = element_count(row.shape) == 0;
-    add(row.name,
-        {.tensor = &row, .region = empty ? i : region_at.emplace(row.offset, i).first->second});
+    const std::size_t region = empty ? i : region_at.emplace(row.offset, i).first->second;
+    if (region != i) is_shared[region] = true;
+    add(row.name, {.tensor = &row, .region = region});
   }
+  for (auto& [name, entry] : entries) entry.has_aliases = is_shared[entry.region];
   for (const auto& [name, value] : contents.values) add(name, {.value = &value});
   for (const std::string& name : contents.entries.per_rank) add(name, {});
   return entries;

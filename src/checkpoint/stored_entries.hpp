@@ -19,6 +19,8 @@ struct StoredEntry {
   const Value* value = nullptr;
   /// The same for all of a tensor's aliases.
   std::size_t region = 0;
+  /// Whether there are any.
+  bool has_aliases = false;
   bool is_generator = false;
   /// Each holder's copy is in its row too.
   bool differing = false;

@@ -27,6 +27,20 @@ struct WhyOptions {
 };
 Result why(const std::string& checkpoint, const WhyOptions& options);
 
+struct CheckOptions {
+  /// The program, with its launcher and its arguments.
+  std::vector<std::string> command;
+  std::int64_t steps = 6;
+  /// After so many steps the program is stopped and started again.
+  std::vector<std::int64_t> stops;
+  /// Entries, or tracked names, that may differ.
+  std::vector<std::string> ignored;
+  /// Where the scratch directory goes. All ranks must see it.
+  std::string directory = ".";
+  bool keep = false;
+};
+Result check(const CheckOptions& options);
+
 Result set_pin(const std::string& checkpoint, bool pinned);
 /// `what` is `save` or `stop`.
 Result send_request(const std::string& run, const std::string& what);

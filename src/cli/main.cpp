@@ -24,6 +24,7 @@ class CommandLine {
     app_.add_flag("--json", json_, "Print one JSON object");
     app_.require_subcommand(1)->footer(footer);
     add_readers();
+    add_check();
     add_writers();
     add_converters();
   }
@@ -78,6 +79,32 @@ class CommandLine {
                     "A condition of the job, such as threads=4; may be repeated")
         ->allow_extra_args(false);
     explain.add_flag("--quick", why_.skip_data, "Check the metadata only");
+  }
+
+  void add_check() {
+    CLI::App& app =
+        *app_.add_subcommand("check", "Test whether a program resumes exactly: check -- COMMAND");
+    app.add_option("COMMAND", check_.command,
+                   "After --, the program with its launcher and arguments")
+        ->required()
+        ->type_name("");
+    const CLI::Range steps(std::int64_t{1}, std::int64_t{1'000'000}, "");
+    app.add_option("--steps", check_.steps, "How many steps to compare; each is saved")
+        ->check(CLI::Range(std::int64_t{2}, std::int64_t{1'000'000}, ""))
+        ->capture_default_str();
+    app.add_option("--stop-at", check_.stops,
+                   "Stop and resume after so many steps; may be repeated")
+        ->check(steps)
+        ->allow_extra_args(false);
+    app.add_option("--ignore", check_.ignored,
+                   "An entry that may differ, such as a timer; may be repeated")
+        ->allow_extra_args(false);
+    app.add_option("--dir", check_.directory,
+                   "Where the scratch directory goes; all ranks must see it")
+        ->capture_default_str();
+    app.add_flag("--keep", check_.keep, "Keep the checkpoints and the program's output");
+    app.add_flag("--json", json_, "Print one JSON object");
+    app.callback([this] { chosen_ = [this] { return check(check_); }; });
   }
 
   void add_writers() {
@@ -159,6 +186,7 @@ class CommandLine {
   bool all_ = false;
   std::vector<std::string> only_;
   WhyOptions why_;
+  CheckOptions check_;
   GcOptions gc_;
   ExportOptions export_;
   ImportOptions import_;

@@ -4,6 +4,7 @@
 #include "run/start.hpp"
 #include "state/conditions.hpp"
 #include "state/json.hpp"
+#include "state/names.hpp"
 
 namespace relight::cli {
 namespace {
@@ -73,8 +74,9 @@ Value::Map with_assignments(Value::Map conditions, const std::vector<std::string
 }
 
 /// As a load would judge it, for a program that tracks the same state.
-void judge_exactness(const Contents& contents, int ranks, const WhyOptions& options,
+void judge_exactness(const Inspector& inspector, int ranks, const WhyOptions& options,
                      Result& result) {
+  const Contents& contents = inspector.contents();
   const auto found = contents.values.find(conditions_name);
   const Value::Map stored = found != contents.values.end() ? found->second.map() : Value::Map();
   std::vector<std::string> reasons =
@@ -83,6 +85,7 @@ void judge_exactness(const Contents& contents, int ranks, const WhyOptions& opti
     std::vector<std::string> of_ranks = contents.entries.differing;
     std::ranges::set_difference(contents.entries.per_rank, contents.entries.generators,
                                 std::back_inserter(of_ranks));
+    std::erase_if(of_ranks, is_bookkeeping);
     if (!is_free_of_ranks(stored)) {
       reasons.push_back(
           cat("it was saved by ", contents.summary.world_size, " ranks, and the job has ", ranks));
@@ -90,6 +93,16 @@ void judge_exactness(const Contents& contents, int ranks, const WhyOptions& opti
       reasons.push_back("these belong to ranks, not to streams: " + list_some(of_ranks));
     }
   }
+  if (contents.entries.generators.empty()) reasons.emplace_back("it has no random generators");
+  std::set<std::string> gaps;
+  const bool has_gaps = std::ranges::count(contents.entries.per_rank, record::gaps) > 0;
+  for (std::size_t rank = 0; has_gaps && rank < contents.rows.size(); ++rank) {
+    const Value own = inspector.document(rank).values;
+    if (const Value* told = own.find(record::gaps)) {
+      for (const Value& gap : told->list()) gaps.insert(gap.string());
+    }
+  }
+  reasons.insert(reasons.end(), gaps.begin(), gaps.end());
   result.json["exact"] = reasons.empty();
   result.json["inexact_because"] = Value::of(reasons);
   result.json["conditions"] = stored;
@@ -114,14 +127,17 @@ void judge_world(const std::filesystem::path& path, const WhyOptions& options, C
   result.json["saved_ranks"] = summary.world_size;
   const std::string sizes =
       cat("it was saved by ", summary.world_size, " ranks, and the job has ", ranks);
-  if (ranks != summary.world_size && !options.lenient) {
+  // Weights alone, such as imported ones, load on any number of ranks.
+  const bool has_ranks =
+      !std::ranges::all_of(inspector.contents().entries.per_rank, is_bookkeeping);
+  if (ranks != summary.world_size && has_ranks && !options.lenient) {
     choice.refusal =
         cat(quote(path), " is the one to load, but ", sizes, "; a lenient resume would take it");
     return;
   }
   result.lines.push_back(cat("A resume would load ", path.native(), " (step ", summary.step, ")."));
   if (!summary.finite) result.lines.emplace_back("It holds NaN or infinite numbers.");
-  judge_exactness(inspector.contents(), ranks, options, result);
+  judge_exactness(inspector, ranks, options, result);
 }
 
 }  // namespace

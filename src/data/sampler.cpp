@@ -6,6 +6,7 @@
 #include "base/text.hpp"
 #include "data/permutation.hpp"
 #include "relight/error.hpp"
+#include "state/launch.hpp"
 
 namespace relight {
 namespace {
@@ -119,6 +120,7 @@ void Sampler::declare(const Entry& entry) {
                                    {"samples", position_.samples},
                                    {"samples_seen", position_.samples_seen}};
   const auto stored = entry.exchange(current);
+  const std::uint64_t seed = detail::declare_seed(entry, options_.seed, stored);
   if (!stored) return;
 
   const auto changed = [&](const char* key) { return stored->at(key) != current.at(key); };
@@ -136,7 +138,7 @@ void Sampler::declare(const Entry& entry) {
   const Position position = {stored->at("epoch").integer(), stored->at("batches").integer(),
                              stored->at("samples").integer(), stored->at("samples_seen").integer()};
   if (position.epoch < 0 || position.samples < 0) detail::throw_not_a("a position", *stored);
-  entry.on_loaded([this, position, seed = stored->at("seed").as<std::uint64_t>()] {
+  entry.on_loaded([this, position, seed] {
     position_ = position;
     options_.seed = seed;
     order_.reset();

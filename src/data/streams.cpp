@@ -88,14 +88,15 @@ void Streams::declare(const Entry& entry) {
   if (has_drawn_outside()) walk.conditions[detail::condition::drew_outside_streams] = true;
   const auto stored =
       entry.exchange(Value::Map{{"count", options_.count}, {"seed", options_.seed}});
+  const std::uint64_t seed = detail::declare_seed(entry, options_.seed, stored);
   if (!stored) return;
   if (const auto count = stored->at("count").integer();
-      count != options_.count && !walk.sink().is_lenient_about_world()) {
+      count != options_.count && !walk.sink().terms.lenient_about_world) {
     throw IncompatibleError(detail::cat("the run had ", count, " streams and now has ",
                                         options_.count,
                                         "; keep the number, or load with world = lenient"));
   }
-  entry.on_loaded([this, seed = stored->at("seed").as<std::uint64_t>()] {
+  entry.on_loaded([this, seed] {
     options_.seed = seed;
     resting_.clear();
   });

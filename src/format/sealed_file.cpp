@@ -113,16 +113,21 @@ void parse_or_damaged(const std::filesystem::path& path, const std::function<voi
 }
 
 Value Summary::to_value() const {
-  return Value::Map{{"step", step},
-                    {"world_size", world_size},
-                    {"finite", finite},
-                    {"saved_at", saved_at},
-                    {"run", run}};
+  Value::Map fields = {{"step", step},
+                       {"world_size", world_size},
+                       {"finite", finite},
+                       {"saved_at", saved_at},
+                       {"run", run}};
+  if (counted.any()) fields.insert({{"nan", counted.nan}, {"infinite", counted.infinite}});
+  return fields;
 }
 
 Summary Summary::from_value(const Value& value) {
-  return {value.at("step").integer(), value.at("world_size").as<int>(),
-          value.at("finite").boolean(), value.at("saved_at").real(), value.at("run")};
+  Summary summary{value.at("step").integer(), value.at("world_size").as<int>(),
+                  value.at("finite").boolean(), value.at("saved_at").real(), value.at("run")};
+  if (const Value* nan = value.find("nan"))
+    summary.counted = {nan->integer(), value.at("infinite").integer()};
+  return summary;
 }
 
 // O_NONBLOCK does nothing to a regular file, and keeps a named pipe from hanging the job.

@@ -7,6 +7,7 @@
 
 #include "base/file.hpp"
 #include "format/sealing.hpp"
+#include "state/dtype.hpp"
 
 // Reading and checking a file's metadata. HDF5 takes no part, so damage cannot crash it.
 namespace relight::detail {
@@ -25,7 +26,13 @@ struct Summary {
   double saved_at = 0;
   /// What a Run adds; null in a file without one.
   Value run{};
+  /// Zeros if the writer did not count, whatever `finite` says.
+  NonFinite counted{};
 
+  /// The worst there is, if it is not finite and was not counted.
+  [[nodiscard]] NonFinite non_finite() const {
+    return finite || counted.any() ? counted : NonFinite{INT64_MAX, INT64_MAX};
+  }
   [[nodiscard]] Value to_value() const;
   static Summary from_value(const Value& value);
 };

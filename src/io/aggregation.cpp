@@ -138,8 +138,7 @@ class Aggregation {
       }
       copier_.finish();
       for (const char* packed = begin; const Slice& slice : round[owner]->slices) {
-        transfer_.note_elements(transfer_.pieces()[slice.piece].memory.dtype,
-                                {packed, slice.positions.size()});
+        transfer_.note_elements(slice.piece, {packed, slice.positions.size()});
         packed += slice.positions.size();
       }
       messages[owner] = close_message(begin, next, owner);

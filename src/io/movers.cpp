@@ -85,8 +85,11 @@ Written write_regions(SharedFile& file, std::span<const Region> regions,
                       std::span<const Piece> pieces) {
   Transfer transfer(Direction::write, regions, pieces);
   file.move(transfer);
-  return {combine_crcs(file.group(), transfer, [](std::size_t) { return true; }),
-          !file.group().any(!transfer.finite())};
+  Written written{combine_crcs(file.group(), transfer, [](std::size_t) { return true; }),
+                  transfer.specials()};
+  if (file.group().any(std::ranges::any_of(written.specials, std::identity())))
+    file.group().all_reduce(written.specials, Group::Reduction::bit_or);
+  return written;
 }
 
 std::vector<Holding> plan_reads(Group& group, Io io, std::span<Region> regions,

@@ -15,7 +15,8 @@ Route route_for(Io io, Grain grain);
 struct Written {
   /// By region.
   std::vector<std::uint32_t> crcs;
-  bool finite = true;
+  /// Likewise: the bits of `special_values`.
+  std::vector<std::uint64_t> specials;
 };
 
 /// The regions are routed already, and the ranks' pieces cover them exactly.

@@ -48,6 +48,8 @@ struct Piece {
     int from = 0;
   };
   std::vector<Partners> partners{};
+  /// Such as gradients, which a loss scaler lets overflow.
+  bool may_be_non_finite = false;
 
   [[nodiscard]] Strided in_file(const Region& of) const {
     return Strided::in_file(of.file_offset, of.dtype, of.shape, box);

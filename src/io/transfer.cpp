@@ -1,5 +1,6 @@
 #include "io/transfer.hpp"
 
+#include <algorithm>
 #include <list>
 
 #include "base/worker.hpp"
@@ -10,7 +11,10 @@ namespace relight::detail {
 
 Transfer::Transfer(Direction direction, std::span<const Region> regions,
                    std::span<const Piece> pieces)
-    : direction_(direction), regions_(regions), pieces_(pieces) {
+    : direction_(direction),
+      regions_(regions),
+      pieces_(pieces),
+      specials_(writing() ? regions.size() : 0) {
   by_region_.reserve(regions.size());
   for (const Region& region : regions) by_region_.emplace_back(region.file_range().end);
   by_piece_.reserve(pieces.size());
@@ -27,7 +31,7 @@ void Transfer::note_piece(std::size_t piece, const Strided& layout, Range positi
       by_piece_[piece].add(static_cast<std::uint64_t>(offset), {bytes, size});
       bytes += size;
     });
-    note_elements(pieces_[piece].memory.dtype, {block_start, block.size()});
+    note_elements(piece, {block_start, block.size()});
   });
 }
 
@@ -58,7 +62,7 @@ void Transfer::in_threads(std::size_t count, const std::function<void(Transfer&)
     if (helper.thread.joinable()) helper.thread.join();
     if (!error) error = helper.error;
     for (std::size_t i = 0; i < by_piece_.size(); ++i) by_piece_[i].add(helper.part.by_piece_[i]);
-    finite_ = finite_ && helper.part.finite_;
+    std::ranges::transform(specials_, helper.part.specials_, specials_.begin(), std::bit_or());
   }
   if (error) std::rethrow_exception(error);
 }
@@ -69,8 +73,10 @@ void Transfer::note_window(const Window& window, const char* bytes) {
                            {bytes + (range.begin - window.file_range().begin), range.size()});
 }
 
-void Transfer::note_elements(DType dtype, std::string_view bytes) {
-  if (writing() && finite_) finite_ = all_finite(dtype, bytes);
+void Transfer::note_elements(std::size_t piece, std::string_view bytes) {
+  const Piece& noted = pieces_[piece];
+  if (writing() && !noted.may_be_non_finite)
+    specials_[noted.region] |= special_values(noted.memory.dtype, bytes);
 }
 
 }  // namespace relight::detail

@@ -28,7 +28,7 @@ class Transfer {
   /// Records what an aggregator moves. `bytes` start where the window does.
   void note_window(const Window& window, const char* bytes);
   /// Looks for NaN and infinities in bytes that are being saved.
-  void note_elements(DType dtype, std::string_view bytes);
+  void note_elements(std::size_t piece, std::string_view bytes);
 
   /// Runs `work` on so many threads, this one among them, each with a Transfer of its own for the
   /// pieces. Then takes in what they have learned, or throws what one has thrown.
@@ -41,7 +41,8 @@ class Transfer {
   [[nodiscard]] std::uint32_t aggregated_crc(std::size_t region) const {
     return by_region_[region].value();
   }
-  [[nodiscard]] bool finite() const { return finite_; }
+  /// By region: the bits of `special_values`.
+  [[nodiscard]] const std::vector<std::uint64_t>& specials() const { return specials_; }
 
  private:
   Direction direction_;
@@ -49,7 +50,7 @@ class Transfer {
   std::span<const Piece> pieces_;
   std::vector<CrcPart> by_piece_;
   std::vector<CrcPart> by_region_;
-  bool finite_ = true;
+  std::vector<std::uint64_t> specials_;
 };
 
 }  // namespace relight::detail

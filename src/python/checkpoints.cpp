@@ -30,8 +30,9 @@ void bind_states(nb::module_& module) {
              if (bare) StateAccess::make_bare(*self->open());
            })
       .def("track",
-           [](Self self, nb::handle name, nb::handle declare) {
+           [](Self self, nb::handle name, nb::handle declare, bool reads_all_ranks) {
              self.open()->track(name_from(name), std::make_shared<Declaration>(declare));
+             StateAccess::tracked(*self.open()).back().reads_all_ranks = reads_all_ranks;
            })
       .def("track_reserved",
            [](Self self, nb::handle name, nb::handle declare) {

@@ -19,7 +19,7 @@ nb::object memory_of(void* data, std::size_t bytes) {
                                            PyBUF_WRITE));
 }
 
-/// Ranks that a Python object connects: see `relight._torch.gloo`.
+/// Ranks that a Python object connects: see `relight._launch.gloo`.
 class ChannelGroup final : public Group {
  public:
   ChannelGroup(int rank, int size, Held channel, const detail::Worker* worker = nullptr)

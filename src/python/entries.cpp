@@ -61,6 +61,13 @@ std::function<void()> callback_from(nb::handle function) {
   return [held = hold(function)] { with_python([&] { (*held)(); }); };
 }
 
+/// None is a value too, so the absence of one is an empty list.
+Value listed(std::optional<Value> value) {
+  Value::List list;
+  if (value) list.push_back(*std::move(value));
+  return list;
+}
+
 void bind_places(nb::class_<PythonEntry>& bound) {
   using Self = const PythonEntry&;
   bound
@@ -79,11 +86,37 @@ void bind_places(nb::class_<PythonEntry>& bound) {
                      const Placement placement = self.entry.placement().value_or(Placement());
                      return names.at(static_cast<std::size_t>(placement.kind));
                    })
-      .def_prop_ro("label", [](Self self) {
-        const std::string name = self.entry.name();
-        const auto key = detail::key_part(name);
-        return Value(detail::unescape(detail::tracked_part(name)) +
-                     (key ? "." + detail::unescape(*key) : ""));
+      .def("replicated",
+           [](Self self) { return self.at(self.entry.with(Placement::replicated())); })
+      .def("companion",
+           [](Self self, nb::handle kind) {
+             return self.at(detail::Walk::of(self.entry).companion(self.entry, text_of(kind)));
+           })
+      .def_prop_ro("label", [](Self self) { return Value(detail::label_of(self.entry)); });
+}
+
+void bind_records(nb::class_<PythonEntry>& bound) {
+  using Self = const PythonEntry&;
+  using Keys = std::vector<std::string>;
+  bound
+      .def_prop_ro("launching",
+                   [](Self self) {
+                     const detail::Launch* launch = sink_of(self).launch;
+                     return launch != nullptr && launch->is_open;
+                   })
+      .def_prop_ro("compares_replicas", [](Self self) { return sink_of(self).compares_replicas; })
+      .def("note_gap",
+           [](Self self, nb::handle reason) { sink_of(self).gaps.push_back(text_of(reason)); })
+      .def("setting",
+           [](Self self, nb::handle key, const Value& values, bool is_fixed, bool is_rate) {
+             detail::Setting setting{text_of(key), values.list().at(0), {}, is_fixed, is_rate};
+             if (values.list().size() > 1) setting.loaded = values.list()[1];
+             return listed(detail::declare_setting(self.entry, setting));
+           })
+      .def("flags", [](Self self, nb::handle name, const Value& set, const Value& unset,
+                       nb::handle meaning) {
+        return Value::of(detail::declare_flags(
+            self.entry, {text_of(name), set.as<Keys>(), unset.as<Keys>(), text_of(meaning)}));
       });
 }
 
@@ -100,10 +133,7 @@ void bind_declarations(nb::class_<PythonEntry>& bound) {
            })
       .def(
           "exchange",
-          [](Self self, Value current) {
-            std::optional<Value> stored = self.entry.exchange(std::move(current));
-            return Value(stored ? Value::List{*std::move(stored)} : Value::List());
-          },
+          [](Self self, Value current) { return listed(self.entry.exchange(std::move(current))); },
           nb::arg().none())
       .def("generator",
            [](Self self, nb::handle object) { self.entry.track(generator_from(object)); })
@@ -125,6 +155,23 @@ void bind_loading(nb::class_<PythonEntry>& bound) {
              return stored ? Value(Value::List{name_of(stored->dtype), Value::of(stored->shape)})
                            : Value();
            })
+      .def("stored_alias",
+           [](Self self) { return Value(sink_of(self).stored_alias(self.entry.name())); })
+      .def_prop_ro("lenient_about_keys",
+                   [](Self self) { return sink_of(self).terms.lenient_about_keys; })
+      .def_prop_ro("lenient_about_world",
+                   [](Self self) { return sink_of(self).terms.lenient_about_world; })
+      .def_prop_ro("has_renames", [](Self self) { return sink_of(self).terms.has_renames; })
+      .def_prop_ro("resized_from", [](Self self) { return sink_of(self).terms.resized_from; })
+      .def_prop_ro("world",
+                   [](Self self) {
+                     return nb::make_tuple(sink_of(self).terms.rank,
+                                           sink_of(self).terms.world_size);
+                   })
+      .def("as_saved_rank",
+           [](Self self, std::size_t rank, nb::handle declare) {
+             detail::Walk::of(self.entry).as_saved_rank(rank, callback_from(declare));
+           })
       .def("stored_keys", [](Self self) { return Value::of(self.entry.stored_keys()); })
       .def("on_loaded",
            [](Self self, nb::handle apply) { self.entry.on_loaded(callback_from(apply)); })
@@ -144,6 +191,7 @@ void bind_entries(nb::module_& module) {
   nb::class_<PythonEntry> bound(module, "Entry");
   bind_places(bound);
   bind_declarations(bound);
+  bind_records(bound);
   bind_loading(bound);
 }
 

@@ -20,6 +20,7 @@ void bind_all(nb::module_& module) {
   nb::set_leak_warnings(false);
   translate_errors();
   module.attr("version") = RELIGHT_VERSION;
+  module.def("warn", [](const Value& line) { detail::log_warning(line.string()); }, WithoutGil());
   module.def("register_library", [](const Value& name, const Value& version) {
     detail::register_library(name.string(), version.string());
   });

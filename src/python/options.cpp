@@ -77,6 +77,8 @@ void read_matching(const Arguments& in, auto& options) {
   in.choose("new_ranks", options.new_ranks,
             {{"fresh_streams", NewRanks::fresh_streams}, {"copy_rank_0", NewRanks::copy_rank_0}});
   in.read("require_exact", options.require_exact);
+  in.choose("settings", options.settings,
+            {{"saved", Settings::saved}, {"new", Settings::new_ones}});
 }
 
 Interval interval_from(const Value& given) {
@@ -170,6 +172,7 @@ RunOptions run_options(const Value& given) {
   read_io(in, options);
   in.read("save_every", options.save_every, interval_from);
   in.read("save_at", options.save_at);
+  in.read("save_on_improvement", options.save_on_improvement);
   in.read("stop_at_step", options.stop_at_step);
   in.read("keep", options.keep, keep_from);
   in.read("recovery", options.recovery, recovery_from);

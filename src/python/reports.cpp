@@ -32,7 +32,8 @@ Value as_value(const LoadReport& report) {
                  {"missing", Value::of(report.missing)},
                  {"unused", Value::of(report.unused)},
                  {"generators", Value::of(report.generators)},
-                 {"inexact_because", Value::of(report.inexact_because)}});
+                 {"inexact_because", Value::of(report.inexact_because)},
+                 {"overwritten_settings", Value::of(report.overwritten_settings)}});
   return fields;
 }
 

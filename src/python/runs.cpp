@@ -2,6 +2,10 @@
 #include "python/options.hpp"
 #include "python/reports.hpp"
 
+struct relight::detail::RunAccess {
+  static void follow(Run& run, const Sampler& sampler) { run.follow(sampler); }
+};
+
 namespace relight::python {
 namespace {
 
@@ -41,11 +45,12 @@ void bind_runs(nb::module_& module) {
           WithoutGil())
       .def("state", [](Self self) { return SharedState({self.open(), &self.open()->state()}); })
       .def(
-          "track_sampler",
-          [](Self self, nb::handle name, Sampler& sampler) {
-            self.open()->track(text_of(name), sampler);
+          "follow",
+          [](Self self, const Sampler& sampler) {
+            detail::RunAccess::follow(*self.open(), sampler);
           },
-          nb::keep_alive<1, 3>())
+          nb::keep_alive<1, 2>())
+      .def("request_stop", [](Self self) { self.open()->request_stop(); })
       .def(
           "resume",
           [](Self self, const Value& options) {

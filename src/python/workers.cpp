@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "python/bindings.hpp"
+#include "run/signals.hpp"
 
 namespace relight::python {
 namespace {
@@ -19,6 +20,7 @@ void end_if_from_parent(int /*number*/, siginfo_t* info, void* /*context*/) {
 }  // namespace
 
 void bind_workers(nb::module_& module) {
+  module.def("renew_signals_in_child", &detail::renew_signals_in_child);
   module.def("obey_sigterm_only_from", [](pid_t parent) {
     workers_parent = parent;
     struct sigaction action{};

@@ -57,6 +57,16 @@ std::size_t end_of_comment(const std::string& text, std::size_t start) {
   return close + 2;
 }
 
+/// Python's `json.dump` writes these words. They become what Relight's own config.json has.
+void tag_special_number(std::string& text, std::size_t at) {
+  for (const auto& [word, tag] : {std::pair<std::string_view, std::string>("NaN", "nan"),
+                                  {"Infinity", "inf"},
+                                  {"-Infinity", "-inf"}}) {
+    if (text.compare(at, word.size(), word) == 0)
+      text.replace(at, word.size(), R"({"$float":")" + tag + R"("})");
+  }
+}
+
 }  // namespace
 
 std::string to_strict_json(std::string_view bytes) {
@@ -67,6 +77,7 @@ std::string to_strict_json(std::string_view bytes) {
       for (; at < end; ++at) text[at] = text[at] == '\n' ? '\n' : ' ';
       continue;
     }
+    tag_special_number(text, at);
     const bool closes = text[at] == '}' || text[at] == ']';
     if (closes && last_token != npos && text[last_token] == ',') text[last_token] = ' ';
     if (std::string_view(" \t\r\n").find(text[at]) == npos) last_token = at;

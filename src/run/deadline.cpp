@@ -44,12 +44,14 @@ std::optional<double> find_end_time(const RunOptions& options) {
 Deadline::Deadline(const RunOptions& options)
     : end_(find_end_time(options)),
       margin_seconds_(std::chrono::duration<double>(options.end_margin).count()),
-      saves_(options.background ? 2 : 1) {}
+      saves_left_(options.background ? 2 : 1) {}
 
 bool Deadline::is_near() const {
-  // One step until the next look, one for the ranks to learn of it, and one to spare.
-  return end_ &&
-         *end_ - unix_time() < margin_seconds_ + (3 * longest_step_) + (2 * saves_ * longest_save_);
+  // One step until the next look, one for the ranks to learn of it, and one to spare. After the
+  // first, there need only be room to try another: if that is slow too, the ranks learn at once.
+  const double steps = steps_.longest ? 3 * *steps_.longest : steps_.guess.value_or(0);
+  const double saves = 2 * saves_left_ * saves_.longest.value_or(saves_.guess.value_or(0));
+  return end_ && *end_ - unix_time() < margin_seconds_ + steps + saves;
 }
 
 }  // namespace relight::detail

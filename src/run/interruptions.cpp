@@ -36,8 +36,10 @@ Votes Interruptions::end_step() {
 Votes Interruptions::votes() {
   // Not in every step: on a parallel file system, each look goes to a server.
   if (!directory_.empty() && (!since_look_ || since_look_->seconds() >= 1)) look_for_requests();
+  renew_handlers();
   drop_late_save_signal();
   Votes own = requests_;
+  if (stop_is_called_for_) own |= vote::stop_call;
   if (stop_signals_.pending()) own |= vote::stop_signal;
   if (save_signals_.pending()) own |= vote::save_wanted | vote::save_signal;
   if (deadline_ && deadline_->is_near()) own |= vote::time_limit;
@@ -52,12 +54,22 @@ void Interruptions::look_for_requests() {
     requests_ |= vote::save_wanted;
 }
 
+void Interruptions::renew_handlers() const {
+  stop_signals_.renew();
+  save_signals_.renew();
+}
+
+void Interruptions::note_load(double seconds) {
+  if (deadline_) deadline_->note_load(seconds);
+}
+
 void Interruptions::note_save(double seconds) {
   if (deadline_) deadline_->note_save(seconds);
 }
 
 void Interruptions::acknowledge(Votes all) {
-  acknowledged_stops_ |= all & (vote::stop_signal | vote::stop_request | vote::time_limit);
+  acknowledged_stops_ |=
+      all & (vote::stop_signal | vote::stop_call | vote::stop_request | vote::time_limit);
   if ((all & vote::stop_signal) != 0) stop_signals_.acknowledge();
   if ((all & vote::save_wanted) == 0) return;
   saves_for_others_signal_ = (all & vote::save_signal) != 0 && !save_signals_.pending();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <filesystem>
 #include <optional>
 
@@ -21,6 +22,11 @@ class Interruptions {
   Votes end_step();
   Votes votes();
 
+  /// Safe on any thread, and in a signal handler.
+  void request_stop() { stop_is_called_for_ = true; }
+  void renew_handlers() const;
+
+  void note_load(double seconds);
   void note_save(double seconds);
   /// Takes back the votes that the job is acting on.
   void acknowledge(Votes all);
@@ -31,6 +37,7 @@ class Interruptions {
 
   SignalWatch stop_signals_;
   SignalWatch save_signals_;
+  std::atomic<bool> stop_is_called_for_ = false;
   Stopwatch step_;
   Votes acknowledged_stops_ = 0;
   /// A launcher signals the ranks one by one, so this rank's may come after the save that it

@@ -1,11 +1,14 @@
 #include "run/journal.hpp"
 
+#include <algorithm>
+
 #include "base/directory.hpp"
 #include "base/hash.hpp"
 #include "base/log.hpp"
 #include "run/events.hpp"
 #include "run/provenance.hpp"
 #include "state/json.hpp"
+#include "state/secrets.hpp"
 
 namespace relight::detail {
 
@@ -34,7 +37,7 @@ void Journal::note_start(Value::Map outcome) {
   // The user's own file may lie there, with its comments.
   if (options_.config.values != Value(Value::Map{}) &&
       !std::filesystem::equivalent(copy, options_.config.file, ignored)) {
-    replace_file(copy, to_plain_json(options_.config.values, 2) + "\n");
+    replace_file(copy, to_plain_json(without_secrets(options_.config.values), 2) + "\n");
   }
 }
 
@@ -49,9 +52,14 @@ void Journal::note_failed_start(const std::string& error) const {
   append_quietly("start", std::move(fields));
 }
 
-void Journal::note_resumed(const std::filesystem::path& path, const Summary& summary) {
-  last_was_finite_ = summary.finite;
-  if (!summary.finite) log_warning(cat(quote(path), " holds NaN or infinite numbers"));
+void Journal::note_resumed(const std::filesystem::path& path, const Summary& summary,
+                           std::span<const Checkpoint> history) {
+  last_non_finite_ = summary.non_finite();
+  const bool has_turned = std::ranges::any_of(history, [&](const Checkpoint& other) {
+    return other.step() < summary.step && other.summary.non_finite() < last_non_finite_;
+  });
+  if (last_non_finite_.nan > 0 || has_turned)
+    log_warning(cat(quote(path), " holds NaN or infinite numbers"));
 }
 
 void Journal::note_save(const Checkpoint& checkpoint, const SaveReport& report,
@@ -87,9 +95,10 @@ void Journal::log_save(const Checkpoint& checkpoint, const SaveReport& report,
   log_info(cat("saved step ", checkpoint.step(), checkpoint.record.permanent ? " (permanent)" : "",
                checkpoint.is_recovery ? " (recovery)" : "", ": ", format_bytes(report.file_bytes),
                " in ", format_fixed(report.seconds, 3), " s, ", format_bytes(speed), "/s"));
-  if (std::exchange(last_was_finite_, report.finite) && !report.finite) {
-    log_warning(cat("step ", checkpoint.step(),
-                    " holds NaN or infinite numbers; the last checkpoint without any is kept"));
+  const NonFinite non_finite = checkpoint.summary.non_finite();
+  if (non_finite > std::exchange(last_non_finite_, non_finite)) {
+    log_warning(cat("step ", checkpoint.step(), " holds NaN or infinite numbers in more tensors ",
+                    "than before; the last checkpoint without them is kept"));
   }
   const Keep& keep = options_.keep;
   if (keep.metric.empty() || checkpoint.is_recovery) return;

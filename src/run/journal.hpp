@@ -19,7 +19,8 @@ class Journal {
 
   void note_start(Value::Map outcome);
   void note_failed_start(const std::string& error) const;
-  void note_resumed(const std::filesystem::path& path, const Summary& summary);
+  void note_resumed(const std::filesystem::path& path, const Summary& summary,
+                    std::span<const Checkpoint> history);
   void note_fallback(const std::vector<std::string>& skipped,
                      const std::filesystem::path& path) const;
   void note_running(std::int64_t step) const;
@@ -39,7 +40,8 @@ class Journal {
   std::string launch_id_;
   Value::Map launch_;
   bool warned_of_missing_metric_ = false;
-  bool last_was_finite_ = true;
+  /// Infinities that a run has from its first save on are taken to be there on purpose.
+  NonFinite last_non_finite_{.nan = 0, .infinite = INT64_MAX};
 };
 
 }  // namespace relight::detail

@@ -11,6 +11,7 @@
 #include "run/name_template.hpp"
 #include "run/retention.hpp"
 #include "run/start.hpp"
+#include "state/secrets.hpp"
 
 namespace relight::detail {
 namespace {
@@ -131,7 +132,7 @@ void Keeper::resumed(const std::filesystem::path& path, const Summary& summary,
     }
   }
 
-  journal_.note_resumed(path, summary);
+  journal_.note_resumed(path, summary, own_history());
 
   // Only now that another has loaded, so that a run with nothing else fails on every start.
   // Superseded checkpoints go first: without the newest, they could pass for the latest.
@@ -159,6 +160,13 @@ bool Keeper::would_abandon() const {
          std::ranges::any_of(catalog_.live, [&](const Checkpoint& checkpoint) {
            return !checkpoint.belongs_to(next_.lineage);
          });
+}
+
+std::optional<double> Keeper::best_metric() const {
+  const std::vector<Checkpoint> history = own_history();
+  const auto best = ranked(history, next_.policy.ranking());
+  if (best.empty()) return std::nullopt;
+  return best[0]->record.metrics.at(options_.keep.metric);
 }
 
 void Keeper::finished(std::int64_t step, bool done, std::string_view reason) const {
@@ -265,11 +273,12 @@ Keeper::Pending Keeper::prepare(std::int64_t step, std::int64_t epoch, SaveKind 
   record.name = checkpoint.path.filename();
   checkpoint.summary.run = record.to_value();
   make_directories(directory_of(checkpoint.path));
-  const bool replaces_finite = earlier != nullptr && earlier->summary.finite;
+  const auto replaced =
+      earlier != nullptr ? std::optional(earlier->summary.non_finite()) : std::nullopt;
 
   std::erase_if(history, [&](const Checkpoint& other) { return other.path == checkpoint.path; });
   history.push_back(checkpoint);
-  Pending pending{.checkpoint = std::move(checkpoint), .replaces_finite = replaces_finite};
+  Pending pending{.checkpoint = std::move(checkpoint), .replaced = replaced};
   if (const auto best = ranked(history, next_.policy.ranking()); !best.empty()) {
     pending.best = {best[0]->step(), best[0]->record.metrics.at(options_.keep.metric),
                     best[0]->path};
@@ -280,8 +289,9 @@ Keeper::Pending Keeper::prepare(std::int64_t step, std::int64_t epoch, SaveKind 
 SaveExtras Keeper::extras(const Pending& pending) {
   is_committed_ = false;
   const auto make_way = [this, path = pending.checkpoint.path,
-                         replaces_finite = pending.replaces_finite](bool finite) {
-    if (replaces_finite && !finite) {
+                         replaced = pending.replaced](NonFinite non_finite) {
+    non_finite_ = non_finite;
+    if (non_finite > replaced.value_or(non_finite)) {
       throw UsageError(
           cat("will not replace ", quote(path), " with a state that has turned NaN or infinite"));
     }
@@ -303,6 +313,7 @@ SaveExtras Keeper::extras(const Pending& pending) {
 void Keeper::committed(const Pending& pending, const SaveReport& report) {
   Checkpoint checkpoint = pending.checkpoint;
   checkpoint.summary.finite = report.finite;
+  checkpoint.summary.counted = non_finite_;
   next_.ordinal = checkpoint.record.ordinal;
   catalog_.add(checkpoint);
   journal_.log_save(checkpoint, report, ranked(catalog_.live, next_.policy.ranking()));
@@ -325,14 +336,15 @@ void Keeper::note_failed_save(std::int64_t step, const std::string& error) {
 }
 
 Value config_document(const RunOptions& options) {
-  const Value* model = options.config.values.find("model");
+  const Value values = without_secrets(options.config.values);
+  const Value* model = values.find("model");
   const Value* type =
       model != nullptr && model->type() == Value::Type::map ? model->find("type") : nullptr;
   Value architecture = type != nullptr ? *type : Value();
   if (!options.architecture.empty()) architecture = options.architecture;
   return Value::Map{{"architecture", std::move(architecture)},
                     {"model", model != nullptr ? *model : Value()},
-                    {"resolved", options.config.values}};
+                    {"resolved", values}};
 }
 
 }  // namespace relight::detail

@@ -29,6 +29,8 @@ class Keeper {
   void started_fresh();
   /// Whether the next save would move later checkpoints to abandoned/.
   [[nodiscard]] bool would_abandon() const;
+  /// The metric of the best checkpoint in this job's history.
+  [[nodiscard]] std::optional<double> best_metric() const;
   void note_failed_resume(const std::string& error);
 
   /// A save that is about to happen.
@@ -36,7 +38,8 @@ class Keeper {
     Checkpoint checkpoint{};
     /// The best so far, if this save succeeds.
     std::optional<RankedCheckpoint> best{};
-    bool replaces_finite = false;
+    /// Of the earlier save of this step, which this one replaces.
+    std::optional<NonFinite> replaced{};
   };
 
   Pending prepare(std::int64_t step, std::int64_t epoch, SaveKind kind, const Metrics& metrics);
@@ -72,6 +75,8 @@ class Keeper {
 
   /// What carries over from save to save.
   RunRecord next_;
+  // About the latest save.
+  NonFinite non_finite_;
   bool is_committed_ = false;
 };
 

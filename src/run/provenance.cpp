@@ -12,6 +12,7 @@
 #include "base/text.hpp"
 #include "comm/group.hpp"
 #include "format/hdf5.hpp"
+#include "state/secrets.hpp"
 
 namespace relight::detail {
 namespace {
@@ -70,7 +71,7 @@ Value launch_command(const Words& own) {
     if (words.empty() || !launchers.contains(std::filesystem::path(words[0]).filename())) continue;
     const bool ends_with_own =
         words.size() > own.size() && std::equal(own.rbegin(), own.rend(), words.rbegin());
-    return Value::of(without_variables(words, ends_with_own ? own.size() : 0));
+    return Value::of(without_secrets(without_variables(words, ends_with_own ? own.size() : 0)));
   }
   return {};
 }
@@ -111,12 +112,12 @@ Value::Map describe_launch(const Config& config) {
   const Words own = command_line_of(::getpid());
   std::error_code unknown;
   return {{"started_at", format_time(unix_time())},
-          {"command", Value::of(own)},
+          {"command", Value::of(without_secrets(own))},
           {"launch_command", launch_command(own)},
           {"working_directory", std::filesystem::current_path(unknown).native()},
           {"host", host_name()},
           {"config_path", config.file.empty() ? Value() : Value(config.file.native())},
-          {"overrides", Value::of(config.overrides)},
+          {"overrides", Value::of(without_secrets(config.overrides))},
           {"git", git_state()},
           {"libraries", libraries()},
           {"slurm", slurm_ids()}};

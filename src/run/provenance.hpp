@@ -10,7 +10,7 @@ namespace relight::detail {
 void register_library(const std::string& name, const std::string& version);
 
 /// How, where and from what code this process was started. Of the environment, it takes only
-/// Slurm's ids: the rest may hold secrets.
+/// Slurm's ids, since the rest may hold secrets, and it leaves those out of the commands.
 Value::Map describe_launch(const Config& config);
 
 }  // namespace relight::detail

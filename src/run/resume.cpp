@@ -8,6 +8,8 @@
 #include "comm/agreement.hpp"
 #include "run/start.hpp"
 #include "state/difference.hpp"
+#include "state/secrets.hpp"
+#include "state/walk.hpp"
 
 namespace relight::detail {
 namespace {
@@ -41,7 +43,8 @@ class Resume {
                       .verify = options.verify,
                       .new_ranks = options.new_ranks,
                       .require_exact = options.require_exact,
-                      .tuning = run_options.tuning},
+                      .tuning = run_options.tuning,
+                      .settings = options.settings},
         overwritten_(overwritten) {}
 
   ResumeReport run(bool has_trained) {
@@ -68,6 +71,7 @@ class Resume {
       log_warning(cat("there is no checkpoint for ", quote(options_.from.text()),
                       ", so the run starts afresh"));
     }
+    if (group_.any(keeper_ != nullptr)) rehearse_save(group_, state_);
     if (group_.any(!options_.initial_weights.empty())) {
       const std::string path = from_root(group_, [&] {
         if (options_.weights.empty())
@@ -116,8 +120,9 @@ class Resume {
       if (keeper_ != nullptr) keeper_->resumed(loaded.report.path, loaded.summary, damaged);
       Texts paths;
       if (loaded.config.is_null()) return paths;
-      for (const Difference& change :
-           differences(loaded.config.at("resolved"), run_options_.config.values)) {
+      // An older file may still have its secrets.
+      for (const Difference& change : differences(without_secrets(loaded.config.at("resolved")),
+                                                  without_secrets(run_options_.config.values))) {
         paths.push_back(change.path);
       }
       if (const Value* before = loaded.config.find("architecture");
@@ -137,9 +142,10 @@ class Resume {
     if (const auto& load = report_.load) {
       outcome["file"] = load->path.native();
       if (report_.resumed) {
-        log_info(cat("resumed step ", report_.step, " from ", quote(load->path),
-                     load->exact() ? ", exactly"
-                                   : "; not exactly: " + list_some(load->inexact_because, "; ")));
+        log(load->exact() ? LogLevel::info : LogLevel::warning,
+            cat("resumed step ", report_.step, " from ", quote(load->path),
+                load->exact() ? ", exactly"
+                              : "; not exactly: " + list_some(load->inexact_because, "; ")));
         outcome["inexact_because"] = Value::of(load->inexact_because);
         outcome["changed_config"] = Value::of(report_.changed_config);
       } else {
@@ -169,12 +175,16 @@ ResumeReport resume_run(Group& group, Keeper* keeper, const State& state,
                         const RunOptions& run_options, const ResumeOptions& options,
                         bool has_trained, std::set<std::string>& overwritten) {
   require_same(group, options.from.text(), "starting point");
+  Launch& launch = *StateAccess::launch(state);
+  launch.is_open = !has_trained;
   try {
     ResumeReport report =
         Resume(group, keeper, state, run_options, options, overwritten).run(has_trained);
+    launch.is_open = false;
     overwritten.clear();
     return report;
   } catch (const Error& error) {
+    launch.is_open = false;
     if (keeper != nullptr) keeper->note_failed_resume(error.what());
     throw;
   }

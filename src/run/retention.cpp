@@ -37,8 +37,8 @@ class Reasons {
   }
 
   /// For a safety net, which is worth naming only where it makes the difference.
-  void keep_first_if_unkept(const Choice& chosen, const std::string& reason) {
-    if (!chosen.empty() && reasons_of(chosen.front()).empty()) keep(chosen.front(), reason);
+  void keep_if_unkept(const Checkpoint* checkpoint, const std::string& reason) {
+    if (reasons_of(checkpoint).empty()) keep(checkpoint, reason);
   }
 
   std::vector<std::vector<std::string>> take() { return std::move(reasons_); }
@@ -80,6 +80,21 @@ void keep_temporary(Reasons& reasons, const Keep& keep) {
   reasons.keep(regular, cat("last ", keep.last), keep.last);
 }
 
+/// Of the checkpoints with the least NaN, keeps the last before each rise in infinities. Where
+/// none is there on purpose, that is the last finite one.
+void keep_last_sound(Reasons& reasons, const Choice& newest_first) {
+  NonFinite bar{INT64_MAX, INT64_MAX};
+  std::int64_t least_nan = INT64_MAX;
+  for (const Checkpoint* checkpoint : newest_first)
+    least_nan = std::min(least_nan, checkpoint->summary.non_finite().nan);
+  for (const Checkpoint* checkpoint : newest_first) {
+    const NonFinite own = checkpoint->summary.non_finite();
+    if (own.nan > least_nan || own >= bar) continue;
+    bar = own;
+    reasons.keep_if_unkept(checkpoint, own.any() ? "last before more NaN or inf" : "last finite");
+  }
+}
+
 }  // namespace
 
 Choice ranked(std::span<const Checkpoint> checkpoints, const Ranking& ranking) {
@@ -111,11 +126,9 @@ std::vector<std::vector<std::string>> reasons_to_keep(std::span<const Checkpoint
   if (keep.last <= 0 && keep.best <= 0 && keep.promote_every <= 0) {
     reasons.keep(all(is_regular), "no rule deletes");
   }
-  reasons.keep_first_if_unkept(all([](const Checkpoint& c) { return c.summary.finite; }),
-                               "last finite");
+  keep_last_sound(reasons, all([](const Checkpoint& /*any*/) { return true; }));
   // Recovery checkpoints may be on a disk that the next job does not get.
-  reasons.keep_first_if_unkept(
-      all([](const Checkpoint& c) { return c.summary.finite && is_regular(c); }), "last finite");
+  keep_last_sound(reasons, all(is_regular));
   return reasons.take();
 }
 

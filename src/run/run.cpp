@@ -7,10 +7,12 @@
 #include "base/text.hpp"
 #include "comm/agreement.hpp"
 #include "io/settings.hpp"
+#include "run/checked_run.hpp"
 #include "run/interruptions.hpp"
 #include "run/resume.hpp"
 #include "run/saver.hpp"
 #include "run/schedule.hpp"
+#include "run/start.hpp"
 #include "state/names.hpp"
 #include "state/walk.hpp"
 
@@ -23,9 +25,9 @@ namespace vote = detail::vote;
 namespace detail {
 
 /// Why a job ends. A later one takes precedence.
-enum class Ending { finished, stop_at_step, time_limit, signal, requested };
-constexpr std::array ending_names = {"finished", "stop_at_step", "time_limit", "signal",
-                                     "requested"};
+enum class Ending { finished, stop_at_step, time_limit, request_stop, signal, requested };
+constexpr std::array ending_names = {"finished",     "stop_at_step", "time_limit",
+                                     "request_stop", "signal",       "requested"};
 
 }  // namespace detail
 
@@ -36,6 +38,7 @@ namespace {
 Ending ending_of(Votes all) {
   if ((all & vote::stop_request) != 0) return Ending::requested;
   if ((all & vote::stop_signal) != 0) return Ending::signal;
+  if ((all & vote::stop_call) != 0) return Ending::request_stop;
   return (all & vote::time_limit) != 0 ? Ending::time_limit : Ending::finished;
 }
 
@@ -43,8 +46,12 @@ Ending ending_of(Votes all) {
 
 class Run::Impl {
  public:
-  Impl(const Communicator& comm, const std::filesystem::path& directory, RunOptions options)
-      : options_(std::move(options)), off_(directory.empty()), group_(detail::Group::open(comm)) {
+  Impl(const Communicator& comm, std::filesystem::path directory, RunOptions options)
+      : options_(std::move(options)),
+        check_(detail::CheckedRun::if_asked(directory, options_)),
+        off_(directory.empty()),
+        group_(detail::Group::open(comm)) {
+    detail::StateAccess::launch(state) = std::make_shared<detail::Launch>();
     detail::StateAccess::tracked(state).push_back(
         {detail::cat(detail::reserved_name, ".train_state"), {}, [this](const Entry& entry) {
            entry.track(train_state);
@@ -58,19 +65,22 @@ class Run::Impl {
     }
   }
 
-  ResumeReport resume(const ResumeOptions& options) {
+  ResumeReport resume(ResumeOptions options) {
     const detail::LogPrefix prefix = log_prefix();
     wait_for_save();
+    interruptions_->renew_handlers();
+    if (check_ && !detail::is_file(options.from)) options.from = Start::latest();
     ResumeReport report =
         resume_run(group(), keeper_.get(), state, options_, options, step > 0, overwritten_);
+    improvements_.forget_steps();
+    if (keeper_) improvements_.note_best_saved(keeper_->best_metric());
     reported.clear();
     has_stepped_ = false;
     train_state.global_step = step = report.step;
     start_step();
     is_saved_ = report.resumed && is_own_regular_file(report);
     schedule_.note_save(SaveKind::scheduled);
-    // The best guess until a save has been timed.
-    if (report.load) interruptions_->note_save(report.load->seconds);
+    if (report.load) interruptions_->note_load(report.load->seconds);
     interruptions_->begin_step();
     return report;
   }
@@ -82,19 +92,24 @@ class Run::Impl {
   StepResult end_step() {
     const Votes all = vote_on_step(step + 1);
     ++step;
-    has_stepped_ = true;
+    const bool is_first = !std::exchange(has_stepped_, true);
     start_step();
     take_reported();
     update_train_state();
-    if (step == options_.stop_at_step) note_ending(Ending::stop_at_step);
+    if (step == options_.stop_at_step || (check_ && check_->count_step()))
+      note_ending(Ending::stop_at_step);
     note_ending(ending_of(all));
 
     StepResult result{.stop = ending_ != Ending::finished};
     interruptions_->acknowledge(all);
     if (!off_) result.saved = save_if_due(all);
+    if (!off_ && is_first && !is_saved_) warn_if_unsavable();
+    if (check_) check_->exit_if_done(group());
     interruptions_->begin_step();
     return result;
   }
+
+  void request_stop() { interruptions_->request_stop(); }
 
   bool stop_requested() {
     note_ending(ending_of(detail::Ballot::count(group(), interruptions_->votes())));
@@ -125,6 +140,7 @@ class Run::Impl {
     saver_.reset();
     detail::SaveMemory::of(state).staging.reset();
     keeper_.reset();
+    check_.reset();
     // No rank returns before the lock is free, so that any of them may start the next job.
     group_->any(false);
     std::exchange(group_, nullptr)->close();
@@ -152,16 +168,31 @@ class Run::Impl {
       interruptions_ = std::make_unique<detail::Interruptions>(options_, directory_);
       if (keeps) keeper_ = std::make_unique<detail::Keeper>(directory_, options_, group_->size());
     });
-    saver_ = std::make_unique<detail::Saver>(*group_, options_, keeper_.get(), state, train_state);
+    saver_ = std::make_unique<detail::Saver>(*group_, options_, keeper_.get(), state, train_state,
+                                             improvements_);
+    if (check_) check_->open(*group_, directory_);
     interruptions_->begin_step();
   }
 
   Votes vote_on_step(std::int64_t next) {
     detail::Group& ranks = group();
-    const Votes own =
-        interruptions_->end_step() | saver_->end_step() | (keeper_ ? schedule_.votes() : 0);
+    Votes own = interruptions_->end_step() | saver_->end_step() | (keeper_ ? schedule_.votes() : 0);
+    if (keeper_ && options_.save_on_improvement && improvements_.would_be_best(reported))
+      own |= vote::improved;
     const bool is_due = schedule_.due(next, 0, next == options_.stop_at_step).has_value();
-    return ballot_.cast(ranks, own, is_due || saver_->in_flight());
+    return ballot_.cast(ranks, own, is_due || saver_->in_flight() || options_.save_on_improvement);
+  }
+
+  /// Much state, such as an optimizer's, exists only after the first step. It is no error yet,
+  /// since the state may be fit to save at the steps that are saved.
+  void warn_if_unsavable() {
+    if (saver_->in_flight()) return;
+    const detail::LogPrefix prefix = log_prefix();
+    try {
+      detail::rehearse_save(group(), state);
+    } catch (const Error& error) {
+      if (group_->is_root()) detail::log_warning(detail::cat("a save would fail: ", error.what()));
+    }
   }
 
   void note_ending(Ending ending) {
@@ -291,6 +322,7 @@ class Run::Impl {
       metrics_[name] = value;
       has_unsaved_metric_ = true;
     }
+    improvements_.note_step(step, metrics_);
   }
 
   void update_train_state() {
@@ -306,6 +338,7 @@ class Run::Impl {
   }
 
   RunOptions options_;
+  std::unique_ptr<detail::CheckedRun> check_;
   bool off_;
   std::unique_ptr<detail::Group> group_;
   // Only on rank 0.
@@ -313,6 +346,7 @@ class Run::Impl {
   std::unique_ptr<detail::Keeper> keeper_;
 
   std::unique_ptr<detail::Interruptions> interruptions_;
+  detail::Improvements improvements_{options_.keep};
   std::unique_ptr<detail::Saver> saver_;
 
   detail::Schedule schedule_{options_};
@@ -341,6 +375,7 @@ ResumeReport Run::resume(const ResumeOptions& options) {
 }
 void Run::report(const std::string& metric, double value) { impl_->reported[metric] = value; }
 void Run::fence() { impl_->fence(); }
+void Run::request_stop() { impl_->request_stop(); }
 
 bool Run::stop_requested() {
   return detail::collectively([&] { return impl_->stop_requested(); });

@@ -24,7 +24,9 @@ SaveExtras Saver::prepare(SaveKind kind, const Metrics& metrics) {
   if (!in.done()) {
     saved_.best = {in.get<std::int64_t>(), in.get<double>(), in.get_text()};
     train_state_.best_metric = saved_.best->metric;
+    improvements_.note_best_saved(saved_.best->metric);
   }
+  if (keeper_ != nullptr && kind != SaveKind::recovery) improvements_.warn_of_lost_best();
   return extras;
 }
 
@@ -37,7 +39,10 @@ void Saver::noting_failure(const std::function<void()>& work) {
     work();
   } catch (const Error& error) {
     train_state_.best_metric = best_metric_before_;
-    if (keeper_ != nullptr) keeper_->note_failed_save(saved_.file.step, error.what());
+    if (keeper_ != nullptr) {
+      keeper_->note_failed_save(saved_.file.step, error.what());
+      improvements_.note_best_saved(keeper_->best_metric());
+    }
     throw;
   }
 }

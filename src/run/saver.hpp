@@ -1,6 +1,7 @@
 #pragma once
 
 #include "checkpoint/background_save.hpp"
+#include "run/improvements.hpp"
 #include "run/keeper.hpp"
 #include "run/votes.hpp"
 
@@ -11,12 +12,13 @@ class Saver {
  public:
   /// `keeper` is null but on rank 0.
   Saver(Group& group, const RunOptions& options, Keeper* keeper, const State& state,
-        TrainState& train_state)
+        TrainState& train_state, Improvements& improvements)
       : group_(group),
         options_(options),
         keeper_(keeper),
         state_(state),
-        train_state_(train_state) {}
+        train_state_(train_state),
+        improvements_(improvements) {}
   /// Abandons the save in flight.
   ~Saver() { SaveMemory::of(state_).in_flight.reset(); }
   Saver(const Saver&) = delete;
@@ -45,6 +47,7 @@ class Saver {
   Keeper* keeper_;
   const State& state_;
   TrainState& train_state_;
+  Improvements& improvements_;
   /// The latest save, as far as it is known.
   Saved saved_;
   std::optional<double> best_metric_before_;

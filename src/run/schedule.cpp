@@ -34,6 +34,8 @@ void check_run_options(const RunOptions& options) {
   if (keep.last < 0 || keep.best < 0 || keep.promote_every < 0)
     throw UsageError("the counts in keep cannot be negative");
   if (keep.best > 0 && keep.metric.empty()) throw UsageError("keep.best needs keep.metric");
+  if (options.save_on_improvement && keep.metric.empty())
+    throw UsageError("save_on_improvement needs keep.metric");
   if (options.config.values.type() != Value::Type::map)
     throw UsageError("the config must be a map");
   check_nesting(options.config.values);
@@ -46,6 +48,7 @@ std::string encode_for_agreement(const RunOptions& options) {
     out.put(interval.steps).put(interval.time.count());
   }
   if (options.background) out.put(options.background->when_busy);
+  out.put(options.save_on_improvement);
   return out.put(options.save_at).put(options.stop_at_step.value_or(0)).take();
 }
 
@@ -60,14 +63,15 @@ std::optional<SaveKind> Schedule::due(std::int64_t step, Votes all, bool stoppin
     return SaveKind::scheduled;
   }
   if (stopping) return SaveKind::stopped;
-  if ((all & vote::save_wanted) != 0) return SaveKind::requested;
+  if ((all & (vote::save_wanted | vote::improved)) != 0) return SaveKind::requested;
   if (falls_on(options_.recovery.every, step) || (all & vote::recovery_time) != 0)
     return SaveKind::recovery;
   return std::nullopt;
 }
 
 bool Schedule::is_promised(std::int64_t step, Votes all) const {
-  return (all & vote::save_wanted) != 0 || std::ranges::count(options_.save_at, step) > 0;
+  return (all & (vote::save_wanted | vote::improved)) != 0 ||
+         std::ranges::count(options_.save_at, step) > 0;
 }
 
 void Schedule::note_save(SaveKind kind) {

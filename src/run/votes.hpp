@@ -24,6 +24,10 @@ inline constexpr Votes still_saving = 1U << 7U;
 inline constexpr Votes save_is_doomed = 1U << 8U;
 /// Always with `save_wanted`.
 inline constexpr Votes save_signal = 1U << 9U;
+/// `Run::request_stop`.
+inline constexpr Votes stop_call = 1U << 10U;
+/// The step's metric is the best so far, and the Run saves on that.
+inline constexpr Votes improved = 1U << 11U;
 }  // namespace vote
 
 /// Counts the votes without making the ranks wait for each other in a step in which nothing is due.

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstring>
+#include <limits>
 
 #include "base/text.hpp"
 #include "relight/error.hpp"
@@ -9,29 +10,40 @@
 namespace relight {
 namespace {
 
-/// A number is not finite if its bits under `Mask` are `Pattern`. No early exit, so it vectorizes.
-template <class Word, Word Mask, Word Pattern = Mask>
-bool scan(std::string_view bytes) {
-  Word found = 0;
-  for (std::size_t i = 0; i < bytes.size() / sizeof(Word); ++i) {
-    Word word = 0;
-    std::memcpy(&word, bytes.data() + (i * sizeof(Word)), sizeof(Word));
-    found |= static_cast<Word>((word & Mask) == Pattern);
-  }
-  return found == 0;
+/// A number is not finite if its bits under `Mask` are `Pattern`. It is infinite if the type has
+/// infinities, and no bit but those and the sign is set. No early exit, so both loops vectorize.
+template <class Word, Word Mask, bool HasInfinity = true, Word Pattern = Mask>
+std::uint64_t scan(std::string_view bytes) {
+  const auto find = [&](auto test) {
+    Word found = 0;
+    for (std::size_t i = 0; i < bytes.size() / sizeof(Word); ++i) {
+      Word word = 0;
+      std::memcpy(&word, bytes.data() + (i * sizeof(Word)), sizeof(Word));
+      found |= static_cast<Word>(test(word));
+    }
+    return found;
+  };
+  if (find([](Word word) { return (word & Mask) == Pattern; }) == 0) return 0;
+  if (!HasInfinity) return detail::special::nan;
+  return find([](Word word) {
+    const Word size = word & (std::numeric_limits<Word>::max() >> 1);
+    return (size > Mask ? detail::special::nan : 0) |
+           (size == Mask ? detail::special::infinity : 0);
+  });
 }
 
 constexpr auto scan_float16 = scan<std::uint16_t, 0x7c00>;
 constexpr auto scan_bfloat16 = scan<std::uint16_t, 0x7f80>;
 constexpr auto scan_float32 = scan<std::uint32_t, 0x7f800000>;
 constexpr auto scan_float64 = scan<std::uint64_t, 0x7ff0000000000000>;
-constexpr auto scan_fnuz = scan<std::uint8_t, 0xff, 0x80>;
+constexpr auto scan_fnuz = scan<std::uint8_t, 0xff, false, 0x80>;
+constexpr auto scan_fnu = scan<std::uint8_t, 0xff, false>;
 
 struct Traits {
   DType dtype;
   std::string_view name;
   std::size_t bytes;
-  bool (*all_finite)(std::string_view) = nullptr;
+  std::uint64_t (*special_values)(std::string_view) = nullptr;
 };
 
 constexpr std::array table = {
@@ -53,12 +65,12 @@ constexpr std::array table = {
     Traits{DType::complex64, "complex64", 8, scan_float32},
     Traits{DType::complex128, "complex128", 16, scan_float64},
     Traits{DType::float8_e5m2, "float8_e5m2", 1, scan<std::uint8_t, 0x7c>},
-    Traits{DType::float8_e4m3fn, "float8_e4m3fn", 1, scan<std::uint8_t, 0x7f>},
+    Traits{DType::float8_e4m3fn, "float8_e4m3fn", 1, scan<std::uint8_t, 0x7f, false>},
     Traits{DType::float8_e5m2fnuz, "float8_e5m2fnuz", 1, scan_fnuz},
     Traits{DType::float8_e4m3fnuz, "float8_e4m3fnuz", 1, scan_fnuz},
-    Traits{DType::float8_e8m0fnu, "float8_e8m0fnu", 1, scan<std::uint8_t, 0xff>},
+    Traits{DType::float8_e8m0fnu, "float8_e8m0fnu", 1, scan_fnu},
     Traits{DType::float4_e2m1fn_x2, "float4_e2m1fn_x2", 1},
-    Traits{DType::float8_e5m3fnu, "float8_e5m3fnu", 1, scan<std::uint8_t, 0xff>},
+    Traits{DType::float8_e5m3fnu, "float8_e5m3fnu", 1, scan_fnu},
 };
 
 const Traits& traits_of(DType dtype) {
@@ -81,8 +93,12 @@ std::optional<DType> detail::dtype_named(std::string_view name) {
 }
 
 bool detail::all_finite(DType dtype, std::string_view elements) {
-  const auto check = traits_of(dtype).all_finite;
-  return check == nullptr || check(elements);
+  return special_values(dtype, elements) == 0;
+}
+
+std::uint64_t detail::special_values(DType dtype, std::string_view elements) {
+  const auto find = traits_of(dtype).special_values;
+  return find != nullptr ? find(elements) : 0;
 }
 
 }  // namespace relight

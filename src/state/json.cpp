@@ -132,7 +132,12 @@ class ValueBuilder final : public Json::json_sax_t {
   bool end_array() override { return close(); }
   bool start_object(std::size_t /*size*/) override { return open(Value::Map()); }
   bool end_object() override {
-    if (dialect_ == Dialect::tagged) untag(open_.back().value);
+    Value& object = open_.back().value;
+    if (dialect_ == Dialect::tagged) {
+      untag(object);
+    } else if (object.find("$float") != nullptr && open_.size() > 1) {
+      object = decode_tagged(object.map()).value_or(object);
+    }
     return close();
   }
   bool key(std::string& name) override {

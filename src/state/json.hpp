@@ -19,7 +19,8 @@ Value from_json(std::string_view text);
 /// For people and other programs: keys are as they are, so a `$` in them is not undone by
 /// `from_json`. With an `indent`, on several lines.
 std::string to_plain_json(const Value& value, int indent = -1);
-/// What a person wrote: there are no tags, and a key given twice is an error. Throws UsageError.
+/// What a person wrote: the only tag is `$float`, and a key given twice is an error. Throws
+/// UsageError.
 Value from_plain_json(std::string_view text);
 
 /// For messages: printable, and cut short if long.

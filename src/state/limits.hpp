@@ -8,7 +8,7 @@ namespace relight::detail {
 
 inline constexpr std::uint64_t longest_name_bytes = 4096;
 inline constexpr std::uint64_t most_entries = 1'000'000;
-inline constexpr int deepest_value = 100;
+inline constexpr int deepest_value = 150;
 /// Of one JSON document: all replicated values together, or all those of one rank.
 inline constexpr std::uint64_t longest_document_bytes = 256 << 20;
 /// Of HDF5's own, the tables and the shared documents together.

@@ -48,4 +48,14 @@ bool is_reserved(std::string_view name) {
   return name.substr(0, name.find_first_of("./")) == reserved_name;
 }
 
+bool is_record(std::string_view name) {
+  const std::string_view kind = tracked_part(name);
+  return kind == record::notes || kind == record::versions || kind == record::settings ||
+         kind == record::gaps;
+}
+
+bool is_bookkeeping(std::string_view name) {
+  return is_reserved(name) && (!key_part(name) || is_record(name));
+}
+
 }  // namespace relight::detail

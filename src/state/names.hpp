@@ -22,4 +22,17 @@ std::optional<std::string_view> key_part(std::string_view name);
 
 bool is_reserved(std::string_view name);
 
+/// The library's records about the tracked objects. docs/format.md says what each holds.
+namespace record {
+inline constexpr const char* notes = "relight.notes";
+inline constexpr const char* versions = "relight.versions";
+inline constexpr const char* settings = "relight.settings";
+inline constexpr const char* gaps = "relight.gaps";
+}  // namespace record
+
+/// Whether it is one of those. They describe the state, and are no part of it.
+bool is_record(std::string_view name);
+/// Records, and a Run's and a front end's own values. Either side of a load may lack them.
+bool is_bookkeeping(std::string_view name);
+
 }  // namespace relight::detail

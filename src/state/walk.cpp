@@ -25,6 +25,26 @@ void Walk::run(std::span<const Tracked> tracked, Sink& sink, const Filter& chose
   }
 }
 
+Entry Walk::companion(const Entry& entry, const std::string& kind) {
+  const Tracked& tracked = companions_.try_emplace(kind, Tracked{kind, {}, {}}).first->second;
+  return Entry(*this, tracked)[label_of(entry)].with(Placement::per_rank());
+}
+
+void Walk::as_saved_rank(std::size_t rank, const std::function<void()>& declare) {
+  // An error ends the walk, so nothing needs to be put back then.
+  auto taken = std::exchange(names_, {});
+  sink_->source_rank = rank;
+  declare();
+  sink_->source_rank.reset();
+  names_ = std::move(taken);
+}
+
+std::string label_of(const Entry& entry) {
+  const std::string name = entry.name();
+  const auto key = key_part(name);
+  return unescape(tracked_part(name)) + (key ? "." + unescape(*key) : "");
+}
+
 std::string Walk::claim(const Entry& entry) {
   std::string name = entry.name();
   if (name.size() > longest_name_bytes) {

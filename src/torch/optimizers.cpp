@@ -5,6 +5,7 @@
 
 #include "base/text.hpp"
 #include "relight/error.hpp"
+#include "state/walk.hpp"
 #include "torch/optimizer_fields.hpp"
 #include "torch/tensors.hpp"
 
@@ -95,10 +96,12 @@ class Declaration {
     for (optim::OptimizerParamGroup& group : optimizer_->param_groups()) {
       auto& options = static_cast<Options&>(group.options());
       std::optional<Value> stored_options;
-      std::int64_t position = 0;
+      std::vector<std::string> labels;
       for (const at::Tensor& parameter : distinct_parameters(group.params())) {
         const Entry place = place_for(entry, parameter);
-        const auto stored = declare_parameter(parameter, position++, record_of(options), place);
+        const auto stored =
+            declare_parameter(parameter, std::ssize(labels), record_of(options), place);
+        labels.push_back(label_of(place).substr(label_of(entry).size() + 1));
         if (!stored) continue;
         if (stored_options.value_or(*stored) != *stored) {
           throw IncompatibleError(place.name() + " was saved with other options than the " +
@@ -106,17 +109,32 @@ class Declaration {
         }
         stored_options = stored;
       }
-      if (!stored_options) continue;
-      Options loaded = options;
-      restore(loaded, *stored_options, entry, nullptr);
-      // In place: a new group would take the defaults for options that equal LibTorch's own.
-      entry.on_loaded([&options, loaded] { options = loaded; });
+      if (!labels.empty())
+        declare_options(options, stored_options, std::ranges::min(labels), entry);
     }
   }
 
  private:
   /// LBFGS keeps vectors over all parameters together, with the first of them.
   static constexpr bool flattens = std::same_as<Options, optim::LBFGSOptions>;
+
+  /// A group goes by the least name of its parameters.
+  static void declare_options(Options& options, std::optional<Value> stored,
+                              const std::string& group, const Entry& entry) {
+    const Value current = record_of(options);
+    for (const auto& [name, value] : current.map()) {
+      Setting setting{
+          .key = cat(name, " of the group of ", group), .current = value, .is_rate = name == "lr"};
+      if (stored && stored->find(name) != nullptr) setting.loaded = stored->at(name);
+      if (const auto chosen = declare_setting(entry, setting); chosen && stored)
+        stored->map()[name] = *chosen;
+    }
+    if (!stored) return;
+    Options loaded = options;
+    restore(loaded, *stored, entry, nullptr);
+    // In place: a new group would take the defaults for options that equal LibTorch's own.
+    entry.on_loaded([&options, loaded] { options = loaded; });
+  }
 
   static Entry place_for(const Entry& entry, const at::Tensor& parameter) {
     const Entry place = place_beside(entry, parameter);

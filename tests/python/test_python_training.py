@@ -18,7 +18,7 @@ from torch.optim import lr_scheduler
 from torch.testing import assert_close
 
 import relight
-from relight._torch import devices, process
+from relight._adapters.torch import devices, process
 
 STOCK = "Adadelta Adafactor Adagrad Adam Adamax AdamW ASGD NAdam RAdam RMSprop Rprop"
 OPTIMIZERS = {name: getattr(torch.optim, name) for name in STOCK.split()} | {
@@ -152,7 +152,7 @@ def test_the_loader_under_another_default_device():
 @pytest.mark.parametrize("start", ["fork", "forkserver"])
 def test_workers_end_when_their_parent_says_so(start):
     loader = relight.DataLoader(
-        range(4), global_batch=4, num_workers=1, multiprocessing_context=start
+        range(8), global_batch=4, num_workers=1, multiprocessing_context=start
     )
     next(loader)
     (worker,) = multiprocessing.active_children()

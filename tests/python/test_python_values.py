@@ -116,9 +116,9 @@ def test_classes_come_from_the_state_and_never_from_the_file(path):
         ({"a": np.array([{}])}, "x/a: arrays of type object"),
         ({"a": np.array(["text"])}, "x/a: tensors of type str128"),
         (np.ma.array([1], mask=[True]), "MaskedArray"),
-        ({"s": torch.eye(2).to_sparse()}, "x/s: only dense"),
+        ({"s": torch.eye(2).to_mkldnn()}, "x/s: .* MKL-DNN"),
         (nn.Linear(1, 1, device="meta"), "x/weight: .* meta device"),
-        (nn.LazyLinear(1), "x/weight: the lazy module"),
+        (nn.UninitializedParameter(), "x: the lazy parameter"),
         (
             torch.optim.SGD([torch.ones(3, requires_grad=True)]),
             r"x: a parameter of shape \[3\] has no name",
@@ -291,7 +291,9 @@ def test_a_tag_from_a_file_runs_nothing(path, monkeypatch):
         {"py:defaultdict": ["eval", []]},
         {"py:os.system": "x"},
     ):
-        monkeypatch.setattr("relight._values.Encoder.encode", lambda *_, forged=forged: forged)
+        monkeypatch.setattr(
+            "relight._state.encoder.Encoder.encode", lambda *_, forged=forged: forged
+        )
         relight.save(path, {"x": None})
         monkeypatch.undo()
         with h5py.File(path) as file:
@@ -318,11 +320,11 @@ def test_a_tag_from_a_file_runs_nothing(path, monkeypatch):
 def test_a_live_object_that_the_file_lacks_is_never_dropped(path, saved, live):
     relight.save(path, {"x": saved(lambda: nn.Linear(1, 1))})
     state = {"x": live(lambda: nn.Linear(1, 1))}
-    before = relight._walk.Walk().parts_in(state)
+    before = relight._state.encoder.parts_in(state)
     with pytest.raises(relight.IncompatibleError, match="Missing from the file: x/"):
         relight.load(path, state)
     assert relight.load(path, state, keys="lenient").missing
-    assert list(map(id, relight._walk.Walk().parts_in(state))) == list(map(id, before))
+    assert list(map(id, relight._state.encoder.parts_in(state))) == list(map(id, before))
 
 
 def test_a_saved_object_is_not_replaced_by_its_entries(path):

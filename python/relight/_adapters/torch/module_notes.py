@@ -1,0 +1,189 @@
+"""What shapes a module's training and is not in its `state_dict`."""
+
+import functools
+import sys
+from typing import Any
+
+import torch
+
+from ..._core import Entry
+from ..._state.attributes import Attributes, declare_attributes
+from ..._state.notes import exchange_note
+from ..._state.walk import Walk
+from . import dtensors, views
+from .origins import is_torchs
+
+Parts = list[tuple[str, str, Any]]
+
+_OF_EVERY_MODULE = frozenset(vars(torch.nn.Module()))
+_SET_BY_TORCH = ("__", "_dynamo", "_compiled_", "_fsdp", "_is_fsdp")
+_WRAPPERS = ("torch.distributed", "torch.nn.parallel", "torch._dynamo")
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+
+
+def declare_frozen(parts: Parts, entry: Entry) -> None:
+    parameters = {
+        name + key: parameter
+        for _, name, part in parts
+        for key, parameter in part._parameters.items()
+        if parameter is not None
+    }
+    frozen = [key for key, parameter in parameters.items() if not parameter.requires_grad]
+    trained = list(parameters.keys() - frozen) if entry.loading else []
+    for key in entry.flags("frozen", frozen, trained, "requires_grad"):
+        wanted = not parameters[key].requires_grad
+        entry.on_loaded(functools.partial(setattr, parameters[key], "requires_grad", wanted))
+
+
+def declare_modes(parts: Parts, entry: Entry) -> None:
+    """A whole model in evaluation mode is being validated, which says nothing of its training."""
+    modules = {name[:-1]: part for _, name, part in parts[1:] if parts[0][2].training}
+    evaluating = [name for name, part in modules.items() if not part.training]
+    training = list(modules.keys() - evaluating) if entry.loading else []
+    for name in entry.flags("evaluating", evaluating, training, ""):
+        entry.on_loaded(functools.partial(setattr, modules[name], "training", name in evaluating))
+
+
+def _own_attributes(part: Any) -> dict[str, Any]:
+    held = vars(part)
+    names = held.keys() - _OF_EVERY_MODULE
+    if not is_torchs(part):
+        return {name: held[name] for name in names if not name.startswith(_SET_BY_TORCH)}
+    if type(part).__module__.startswith(_WRAPPERS):
+        return {}
+    # A hook computes such a weight anew for each pass.
+    computed = (
+        {key.rpartition("_")[0] for key in part._parameters} if part._forward_pre_hooks else ()
+    )
+    return {name: held[name] for name in names if name[:1] != "_" and name not in computed}
+
+
+def _other_buffers(parts: Parts) -> dict[str, Any]:
+    return {
+        name + key: part._buffers.get(key)
+        for _, name, part in parts
+        for key in part._non_persistent_buffers_set
+    }
+
+
+def declare_module_attributes(parts: Parts, entry: Entry, walk: Walk) -> set[str]:
+    """Buffers that are not persistent count too. Returns the paths of those that are stored."""
+    if not (walk.launch or entry.loading):
+        return set()
+    values = {
+        name + key: value for _, name, part in parts for key, value in _own_attributes(part).items()
+    }
+    buffers = _other_buffers(parts)
+
+    @functools.cache
+    def saved_memory() -> set[int]:
+        held = (item for _, name, part in parts for item in _held_by(part))
+        return {one.untyped_storage().data_ptr() for one in held if views.is_addressable(one)}
+
+    def is_saved_elsewhere(array: Any) -> bool:
+        is_tensor = isinstance(array, torch.Tensor) and array.numel() > 0
+        return is_tensor and array.untyped_storage().data_ptr() in saved_memory()
+
+    owners = {name: part for _, name, part in parts}
+
+    def put(path: str, value: Any) -> None:
+        name = path.rpartition(".")[2]
+        if (owner := owners.get(path.removesuffix(name))) is not None:
+            (owner._buffers if name in owner._buffers else vars(owner))[name] = value
+
+    hooks = sum(len(vars(part)[kind]) for _, _, part in parts for kind in _HOOKS)
+    attributes = Attributes(values | buffers, put, type(parts[0][2]), is_saved_elsewhere, hooks)
+    return declare_attributes(attributes, entry, walk)
+
+
+def _held_by(part: Any) -> list[torch.Tensor]:
+    buffers = (
+        one for key, one in part._buffers.items() if key not in part._non_persistent_buffers_set
+    )
+    return [one for one in (*part._parameters.values(), *buffers) if one is not None]
+
+
+def declare_left_out(parts: Parts, frozen: dict[str, Any], stored: set[str], entry: Entry) -> None:
+    """The checksums of the tensors that the program makes anew at each launch.
+
+    They are the buffers that are not persistent, and `frozen` weights that a `state_dict` omits.
+    """
+    tensors = {
+        key: tensor
+        for key, tensor in (_other_buffers(parts) | frozen).items()
+        if key not in stored and tensor is not None and views.is_addressable(tensor)
+    }
+    checksums = (
+        None if entry.loading else {key: views.checksum(one) for key, one in tensors.items()}
+    )
+    saved = exchange_note(entry, "left_out", checksums or None) or {}
+    differing = [
+        key for key in tensors.keys() & saved if views.checksum(tensors[key]) != saved[key]
+    ]
+    if differing:
+        entry.note_inexact(
+            f"{', '.join(sorted(differing)[:3])}{' and more' * (len(differing) > 3)}: not in the "
+            "state_dict, and not as in the job that saved it"
+        )
+
+
+def declare_mesh(items: list[Any], is_recorded: bool, entry: Entry) -> None:
+    """Another mesh adds up in another order. With `is_recorded`, no note means no mesh."""
+    is_in_use = "torch.distributed.tensor" in sys.modules
+    sharded = filter(dtensors.is_dtensor, items) if is_in_use else ()
+    examples = {(id(one.device_mesh), one.placements): one for one in sharded}
+    layouts = sorted(set(map(dtensors.layout_of, examples.values())))
+    saved = exchange_note(entry, "mesh", layouts or None) or []
+    if (is_recorded or saved) and saved != layouts and not entry.resized_from:
+        was, now = ("; ".join(one) or "none" for one in (saved, layouts))
+        entry.note_inexact(f"the device mesh was {was} and is now {now}")
+
+
+def declare_regrown(parts: Parts, entry: Entry, walk: Walk) -> dict[str, tuple[Any, str]]:
+    """The buffers that the saved run had made or resized, each with its module and its name."""
+
+    def forms() -> dict[str, Any]:
+        return {
+            name + key: (buffer.shape, buffer.dtype)
+            for _, name, part in parts
+            for key, buffer in part._buffers.items()
+            if key not in part._non_persistent_buffers_set
+            and buffer is not None
+            and views.is_addressable(buffer)
+        }
+
+    first, regrown = walk.recall(entry, "buffers", forms), None
+    if first is not None and not entry.loading:
+        regrown = [key for key, form in forms().items() if first.get(key) != form]
+    owners = {name: part for _, name, part in parts} if entry.loading else {}
+    places = (
+        (key, key.rpartition(".")[2])
+        for key in exchange_note(entry, "regrown", regrown or None) or ()
+    )
+    return {
+        key: (owners[prefix], name)
+        for key, name in places
+        if (prefix := key.removesuffix(name)) in owners
+    }
+
+
+def note_unreduced_gradients(parts: Parts, entry: Entry) -> None:
+    """FSDP2 holds them apart from the parameters while it does not synchronize."""
+    if entry.loading or "torch.distributed.fsdp" not in sys.modules:
+        return
+    states = [
+        part._get_fsdp_state() for _, _, part in parts if hasattr(type(part), "_get_fsdp_state")
+    ]
+    for state in states:
+        groups = getattr(state, "_fsdp_param_groups", None) or [state._fsdp_param_group]
+        for held in (held for group in groups if group for held in group.fsdp_params):
+            whole = getattr(held, "_unsharded_param", None)
+            if (
+                held.unsharded_accumulated_grad is not None
+                or getattr(whole, "grad", None) is not None
+            ):
+                entry.note_gap(
+                    f"FSDP holds gradients of {entry.label} that it has not yet reduced. Call "
+                    "end_step once for each step of the optimizer"
+                )
+                return

@@ -1,0 +1,162 @@
+"""Names what takes part in a Run's training and is in none of its checkpoints."""
+
+import gc
+import sys
+import weakref
+from typing import Any
+
+import torch
+from torch.optim.lr_scheduler import LRScheduler
+from torch.utils.data import DataLoader
+from torch.utils.data.dataloader import _BaseDataLoaderIter
+
+from ..._core import Entry
+from ..._state import registry, usage
+from ..._state.walk import Walk
+from . import views
+from .declared import Declared
+from .origins import with_subclasses
+
+
+class _Instances:
+    """Those of some classes. The search through all objects takes milliseconds, so it is repeated
+    only if the references to the classes have changed, of which each instance holds one.
+    """
+
+    def __init__(self, *bases: type) -> None:
+        self._bases = bases
+        self._counts: list[int] = []
+        self._found: list[weakref.ref[Any]] = []
+
+    def __call__(self) -> list[Any]:
+        kinds = {kind for base in self._bases for kind in with_subclasses(base)}
+        counts = list(map(sys.getrefcount, kinds))
+        if counts != self._counts or any(one() is None for one in self._found):
+            self._found = [weakref.ref(one) for one in gc.get_objects() if type(one) in kinds]
+            self._counts = counts
+        return [thing for one in self._found if (thing := one()) is not None]
+
+
+_iterators = _Instances(_BaseDataLoaderIter)
+_loaders = _Instances(DataLoader)
+_helpers = _Instances(LRScheduler, torch.amp.GradScaler)
+
+
+def _progress(thing: Any) -> object:
+    if isinstance(thing, _BaseDataLoaderIter):
+        return vars(thing).get("_num_yielded", 0)
+    return (
+        vars(thing).get("last_epoch")
+        if isinstance(thing, LRScheduler)
+        else vars(thing).get("_scale") is not None
+    )
+
+
+class _Search:
+    def __init__(self, entry: Entry, walk: Walk, at_launch: dict[int, tuple[Any, object]]) -> None:
+        self._entry, self._walk, self._at_launch = entry, walk, at_launch
+        self._held: set[int] | None = None
+
+    def _is_held(self, *things: object) -> bool:
+        """By a tracked object that speaks for itself."""
+        if self._held is None:
+            self._held = usage.reachable_from(self._walk.holders)
+        return any(id(thing) in self._held for thing in things)
+
+    def _was_there(self, thing: object) -> bool:
+        return id(thing) in self._at_launch and self._at_launch[id(thing)][0]() is thing
+
+    def _is_as_at_launch(self, thing: object) -> bool:
+        return self._was_there(thing) and self._at_launch[id(thing)][1] == _progress(thing)
+
+    def check_optimizer(self, optimizer: Any) -> None:
+        has_own_state_dict = type(optimizer).state_dict is not torch.optim.Optimizer.state_dict
+        if has_own_state_dict and self._is_held(optimizer):
+            return
+        groups, declared = optimizer.param_groups, self._walk.shared(Declared)
+        name = type(optimizer).__name__
+        if any(optimizer.state.values()) or any("initial_lr" in group for group in groups):
+            self._entry.note_gap(f"an optimizer, {name}, makes steps and is not tracked")
+            return
+        parameters = [
+            one for group in groups for one in group["params"] if views.is_addressable(one)
+        ]
+        if not parameters or self._walk.holders:
+            return
+        tracked = (one for one in declared.tensors.values() if views.is_addressable(one))
+        memory = {one.untyped_storage().data_ptr() for one in tracked}
+        if memory.isdisjoint(one.untyped_storage().data_ptr() for one in parameters):
+            self._entry.note_gap(f"the parameters that {name} trains are not tracked")
+
+    def check_helper(self, helper: Any) -> None:
+        """One that the program makes after `resume` may be set up from the step."""
+        if isinstance(helper, LRScheduler):
+            optimizers = self._walk.shared(Declared).optimizers
+            if not any(vars(helper).get("optimizer") is one for one in optimizers):
+                return
+        if (
+            self._was_there(helper)
+            and not self._is_as_at_launch(helper)
+            and not self._is_held(helper)
+        ):
+            self._entry.note_gap(f"a {type(helper).__name__} is in use and is not tracked")
+
+    def check_iterator(self, iterator: Any) -> None:
+        if not _progress(iterator) or self._is_as_at_launch(iterator) or _has_ended(iterator):
+            return
+        dataset, batches = iterator._dataset, iterator._index_sampler
+        if type(dataset).__module__.startswith("relight."):
+            return
+        loader = next(
+            (one for one in _loaders() if one.dataset is dataset and one._index_sampler is batches),
+            None,
+        )
+        if self._is_held(iterator) or (loader is not None and self._is_held(loader)):
+            return
+        sources = (dataset, batches, getattr(batches, "sampler", None))
+        if not any(one is holder for one in sources for holder in self._walk.holders):
+            if not self._is_held(*sources[1:]):
+                gap = "is in mid-epoch, and its position is not tracked. Use relight.DataLoader"
+                self._entry.note_gap(f"PyTorch's DataLoader over a {type(dataset).__name__} {gap}")
+        elif iterator._num_workers:
+            self._entry.note_gap(
+                "the workers of PyTorch's DataLoader fetch ahead, so the tracked position is not "
+                "that of the training. Use relight.DataLoader"
+            )
+        elif getattr(loader, "generator", None) is None and not self._was_there(iterator):
+            self._entry.note_gap(
+                "iter() of PyTorch's DataLoader draws from the global generator, and a resumed job "
+                "calls it once more. Give the loader generator=torch.Generator()"
+            )
+
+
+def _has_ended(iterator: Any) -> bool:
+    try:
+        return bool(iterator._num_yielded >= len(iterator))
+    except TypeError:  # a stream
+        return bool(getattr(iterator, "_shutdown", False))
+
+
+def _declare(entry: Entry, walk: Walk) -> None:
+    if walk.launch is None:
+        return
+    at_launch = walk.recall(
+        entry,
+        "instances",
+        lambda: {id(one): (weakref.ref(one), _progress(one)) for one in _iterators() + _helpers()},
+    )
+    if entry.loading or entry.launching:
+        return
+    search = _Search(entry, walk, at_launch or {})
+    for thing in usage.untracked_since(walk.launch.since):
+        if isinstance(thing, torch.optim.Optimizer):
+            search.check_optimizer(thing)
+    for held, _ in (at_launch or {}).values():
+        if (helper := held()) is not None and not isinstance(helper, _BaseDataLoaderIter):
+            search.check_helper(helper)
+    for iterator in _iterators():
+        search.check_iterator(iterator)
+
+
+def register() -> None:
+    registry.last_steps.append(_declare)

@@ -1,0 +1,85 @@
+"""Plain tensors as the core's views."""
+
+import functools
+import zlib
+
+import torch
+from torch.utils.weak import WeakIdKeyDictionary
+
+from ... import _core
+from ..._core import Entry
+from ..._errors import IncompatibleError, UsageError
+from . import devices
+
+_DTYPES = {
+    str(dtype).removeprefix("torch."): dtype
+    for dtype in vars(torch).values()
+    if isinstance(dtype, torch.dtype)
+}
+DTYPE_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
+
+
+def dtype_named(name: str) -> torch.dtype:
+    if name not in _DTYPES:
+        raise IncompatibleError(f"this PyTorch has no type {name}")
+    return _DTYPES[name]
+
+
+def is_addressable(tensor: torch.Tensor) -> bool:
+    """Whether the core can reach its values where they lie."""
+    return (
+        type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+        and not torch.nn.parameter.is_lazy(tensor)
+        and (tensor.is_cpu or devices.is_driven(tensor))
+        and tensor.layout is torch.strided
+        and not (tensor.is_nested or tensor.is_quantized or tensor.is_conj() or tensor.is_neg())
+    )
+
+
+def _version(*tensors: torch.Tensor) -> int:
+    return sum(tensor._version for tensor in tensors)
+
+
+def direct_view(tensor: torch.Tensor, *wrappers: torch.Tensor) -> "_core.View":
+    """Of an addressable tensor. A write through one of its `wrappers` counts as a change too."""
+    # An alias keeps the memory alive even if the tensor's `data` is replaced.
+    owner = tensor.detach()
+    version = None if tensor.is_inference() else functools.partial(_version, owner, *wrappers)
+    device = devices.core_device(tensor.device) if devices.is_driven(tensor) else None
+    name = DTYPE_NAMES[tensor.dtype]
+    return tensor.data_ptr(), name, tensor.shape, tensor.stride(), owner, version, device
+
+
+def view_of(tensor: torch.Tensor, entry: Entry, *wrappers: torch.Tensor) -> "_core.View":
+    if is_addressable(tensor):
+        return direct_view(tensor, *wrappers)
+    if tensor.is_meta:
+        raise UsageError("the tensor is on the meta device; call to_empty() before the load")
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        raise UsageError("a nested tensor, or one in MKL-DNN's layout, cannot be stored")
+    on_host = tensor.detach().to("cpu").resolve_conj().resolve_neg()
+    if not is_addressable(on_host):
+        raise UsageError(
+            f"a {type(tensor).__name__} cannot be stored without __tensor_flatten__ or "
+            "relight.register_adapter"
+        )
+    entry.on_loaded(lambda: tensor.detach().copy_(on_host))
+    return direct_view(on_host)
+
+
+_SMALL_BYTES = 1 << 20
+_checksums: WeakIdKeyDictionary = WeakIdKeyDictionary()
+
+
+def checksum(tensor: torch.Tensor) -> int:
+    """Of an addressable tensor. That of a large one is taken anew only if its version says so."""
+    is_kept = tensor.nbytes > _SMALL_BYTES and not tensor.is_inference()
+    seen = (tensor.data_ptr(), tensor._version) if is_kept else None
+    if is_kept and (known := _checksums.get(tensor)) and known[0] == seen:  # type: ignore[no-untyped-call]
+        return known[1]  # type: ignore[no-any-return]
+    content = tensor.detach().cpu().reshape(-1).clone(memory_format=torch.contiguous_format)
+    form = f"{tensor.dtype}{list(tensor.shape)}".encode()
+    result = zlib.crc32(content.view(torch.uint8).numpy().data, zlib.crc32(form))
+    if is_kept:
+        _checksums[tensor] = seen, result
+    return result

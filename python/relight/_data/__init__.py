@@ -1,0 +1,1 @@
+"""The position in the data, its loader, and streams."""

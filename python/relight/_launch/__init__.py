@@ -1,0 +1,1 @@
+"""Who the ranks are, and how the job hears of signals."""

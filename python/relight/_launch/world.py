@@ -1,0 +1,88 @@
+"""Which ranks take part in a call."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+from .._core import Communicator
+from .._errors import Error, UsageError
+
+Comm: TypeAlias = Any
+"""An mpi4py communicator, a process group of torch.distributed, "self", or None for the job."""
+
+
+def rank(comm: Comm = None) -> int:
+    return communicator(comm).rank
+
+
+def world_size(comm: Comm = None) -> int:
+    return communicator(comm).size
+
+
+def communicator(comm: Comm) -> Communicator:
+    if comm is None:
+        return _whole_job()
+    if isinstance(comm, str) and comm == "self":
+        return Communicator.solo()
+    mpi, distributed = sys.modules.get("mpi4py.MPI"), _distributed()
+    if mpi and isinstance(comm, mpi.Comm):
+        return Communicator.from_fortran(comm.py2f())
+    if distributed and isinstance(comm, distributed.ProcessGroup):
+        from . import gloo
+
+        return gloo.communicator_of(comm)
+    raise UsageError(f"comm is neither mpi4py's nor torch.distributed's, nor 'self': {comm!r}")
+
+
+@contextlib.contextmanager
+def local_errors() -> Iterator[None]:
+    """For a call that this process makes alone. Its errors are on no other rank of the job."""
+    try:
+        yield
+    except Error as error:
+        sizes = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
+        distributed = _distributed()
+        if (_number_in(*sizes) or 1) > 1 or (distributed and distributed.get_world_size() > 1):
+            error.on_every_rank = False
+        raise
+
+
+def _distributed() -> Any:
+    """torch.distributed, if the program has started it."""
+    module = sys.modules.get("torch.distributed")
+    return module if module and module.is_available() and module.is_initialized() else None
+
+
+def _number_in(*variables: str) -> int | None:
+    """That of the first one that is set."""
+    texts = (os.environ.get(variable, "") for variable in variables)
+    return next((int(text) for text in texts if text.isdecimal()), None)
+
+
+def _whole_job() -> Communicator:
+    under_torchrun = "TORCHELASTIC_RUN_ID" in os.environ
+    mpi_ranks = _number_in("OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
+    if mpi_ranks is None and "PMIX_RANK" in os.environ:
+        mpi_ranks = _number_in("SLURM_STEP_NUM_TASKS") or 1
+    if under_torchrun:
+        mpi_ranks = None  # those of the launcher that started torchrun
+
+    if (distributed := _distributed()) and distributed.get_world_size() != mpi_ranks:
+        return communicator(distributed.group.WORLD)
+    expected = _number_in("WORLD_SIZE") or 1
+    if expected > (mpi_ranks or 1) and os.environ.get("RELIGHT_TASK_FARM") != "1":
+        raise UsageError(
+            f"WORLD_SIZE is {expected}, but each process would take itself for rank 0. Call "
+            "torch.distributed.init_process_group() first. If the processes are meant to be "
+            "separate jobs, set RELIGHT_TASK_FARM=1."
+        )
+    if under_torchrun:
+        return Communicator.solo()
+    if (mpi := sys.modules.get("mpi4py.MPI")) and mpi.Is_initialized():
+        return communicator(mpi.COMM_WORLD)
+    # Where srun's tasks make no MPI world, the core says so.
+    if mpi_ranks or (_number_in("SLURM_STEP_NUM_TASKS") or 1) > 1:
+        return Communicator.mpi_world()
+    return Communicator.solo()

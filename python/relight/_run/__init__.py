@@ -1,0 +1,1 @@
+"""Run, save and load, with their options and reports."""

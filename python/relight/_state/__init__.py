@@ -1,0 +1,1 @@
+"""What a state is made of, and how it is declared to the core. It knows no framework."""

@@ -1,1 +1,0 @@
-"""All that needs PyTorch. It is imported only once the program has imported that."""
