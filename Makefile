@@ -9,7 +9,7 @@ BENCH_DIR ?= build
 SEED ?= 1
 
 .PHONY: build toolchain test test-slurm test-sanitized test-system test-packages test-weights \
-  torture lint format demo bench clean
+  test-programs torture lint format demo bench clean
 
 build: build/build.ninja
 	@$(ENV) cmake --build build --parallel $(JOBS)
@@ -48,6 +48,9 @@ test-packages: build
 test-weights: build
 	$(ENV) python -m pip install --quiet --upgrade --target build/transformers transformers
 	$(ENV) sh -c 'PYTHONPATH=$$PYTHONPATH:$$PWD/build/transformers python -m pytest -q tests/real_weights'
+
+test-programs: build
+	RELIGHT_SEED=$(SEED) RELIGHT_PROGRAMS=1000 $(ENV) python -m pytest -q -s tests/python/test_python_random_programs.py
 
 torture: build
 	$(ENV) python tests/torture/torture.py --seed $(SEED)

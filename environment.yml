@@ -35,3 +35,5 @@ dependencies:
   - ruff=0.16
   - mypy=1.20
   - shellcheck=0.11
+  - pip:
+      - torchdata==0.11.0

@@ -181,6 +181,40 @@ TEST_P(BackgroundSaves, AForgottenFenceOrAChangedVersionFailsTheSave) {
   on_root([&] { EXPECT_THAT(files_in(directory), IsEmpty()); });
 }
 
+TEST_P(BackgroundSaves, AWriteThatNoVersionShowsNeverReachesTheFile) {
+  std::vector<float> weights(1 << 22);
+  State raw;
+  raw.track("weights", view(weights), {.steady = true});
+  int refused = 0;
+  for (int attempt = 0; attempt < 8; ++attempt) {
+    std::ranges::fill(weights, 1);
+    const PendingSave pending =
+        save_async(world, path, raw, {.io = GetParam()}, {.overlapped = true});
+    weights.back() = -1;
+    pending.fence();
+    try {
+      pending.wait();
+      load(world, path, raw);
+      EXPECT_EQ(weights.back(), 1);
+    } catch (const UsageError& error) {
+      EXPECT_THAT(error.what(), HasSubstr("weights changed before the fence"));
+      ++refused;
+    }
+  }
+  EXPECT_GT(refused, 0);
+}
+
+TEST_P(BackgroundSaves, AnOlderSaveOfAnotherStateDoesNotLandLast) {
+  const PendingSave older = start({.overlapped = true});  // its commit waits for the fence
+  int version = 2;
+  save(world, path, State().track("version", version));
+  older.fence();
+  older.wait();
+  version = 0;
+  load(world, path, State().track("version", version));
+  EXPECT_EQ(version, 2);
+}
+
 TEST_P(BackgroundSaves, AHundredOverlapTheJobsCollectivesInLevelMemory) {
   const auto resident = [] { return detail::number_in_table("/proc/self/status", "VmRSS:") << 10; };
   std::uint64_t early = 0;

@@ -1,4 +1,5 @@
 // Signals, requests and time limits. tests/slurm has the same on a real Slurm.
+#include <atomic>
 #include <thread>
 
 #include "base/clock.hpp"
@@ -153,7 +154,7 @@ TEST_F(Preemption, ARequestedStopIsDoneAndIsUsedUp) {
 TEST_F(Preemption, TheJobStopsWhenItsLongestStepNoLongerFits) {
   // Two steps eat 0.8 of the 1.5 seconds, and three more would not fit. Other ranks learn of it
   // one step later.
-  const std::int64_t last = world_size == 1 ? 2 : 3;
+  const std::int64_t last = size == 1 ? 2 : 3;
   Job job(directory, {.end_time = std::chrono::system_clock::now() + 1h + 1500ms, .end_margin = 1h},
           world);
   EXPECT_EQ(train_until_stop(job, 400ms), last);

@@ -32,6 +32,16 @@ std::string replaced(std::string_view original, std::string_view from, std::stri
   return text;
 }
 
+TEST_F(Configs, TakeTheInfinitiesAndTheNanThatPythonWrites) {
+  const Config config =
+      read(R"({"a": [Infinity, -Infinity, NaN], "b": "NaN Infinity", "c": 1.5})", {"c=Infinity"});
+  EXPECT_EQ(config.at("a.0").real(), INFINITY);
+  EXPECT_EQ(config.at("a.1").real(), -INFINITY);
+  EXPECT_TRUE(std::isnan(config.at("a.2").real()));
+  EXPECT_EQ(config.at("b").string(), "NaN Infinity");
+  EXPECT_EQ(config.at("c").real(), INFINITY);
+}
+
 TEST_F(Configs, AsPeopleSaveThemReadLikeACleanOne) {
   const Value expected = read(clean).values;
   EXPECT_EQ(expected.at("$schema"), Value("a//b #c"));

@@ -79,6 +79,35 @@ TEST_F(Keeping, D3D4D6TheBestIsNeverNanSurvivesRestartsAndTheNewestStays) {
   EXPECT_EQ(step_of(directory / "last.h5"), 6);
 }
 
+TEST_F(Keeping, AnInfinityOnPurposeHidesNeitherANanNorAnotherInfinity) {
+  for (const double fault : {NAN, INFINITY}) {
+    const std::filesystem::path folder = directory / std::to_string(fault);
+    std::vector<double> mask = {0, -INFINITY};
+    std::vector<double> bias = {0};
+    Job job(folder, {.save_every = {.steps = 1}, .keep = {.last = 1}});
+    job.run.track("mask", view(mask)).track("bias", view(bias)).resume();
+    job.train_to(3);
+    EXPECT_EQ(steps_in(folder), Steps({3}));
+    bias[0] = fault;
+    job.train_to(6);
+    EXPECT_EQ(steps_in(folder), Steps({3, 6}));
+  }
+}
+
+TEST_F(Keeping, TheBestStepBetweenTwoSavesIsSavedOrNamed) {
+  options = {.save_every = {.steps = 4}, .keep = {.best = 1, .metric = "loss"}};
+  train_with({9, 1, 7, 6});
+  EXPECT_THAT(warnings.lines,
+              ElementsAre(AllOf(HasSubstr("step 2"), HasSubstr("save_on_improvement"))));
+
+  options.save_on_improvement = true;
+  train_with({7, 3, NAN, 8});
+  train_with({4, 5});
+  EXPECT_EQ(steps_in(directory), Steps({6, 8}));
+  EXPECT_EQ(step_of(directory / "best.h5"), 6);
+  EXPECT_EQ(warnings.lines.size(), 1);
+}
+
 TEST_F(Keeping, D5PromotionCountsScheduledSavesOnlyAcrossRestarts) {
   options = {.save_every = {.steps = 10}, .keep = {.promote_every = 3}};
   for (std::int64_t until = 20; until <= 100; until += 20) {

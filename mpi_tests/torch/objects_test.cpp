@@ -44,6 +44,64 @@ TEST_F(TorchObjects, TensorsThatAreNotDenseOnTheCpuAreRefused) {
   EXPECT_THAT(refusal(torch::empty({2}, torch::kBits8)), HasSubstr("cannot be stored"));
 }
 
+TEST_F(TorchObjects, WhatTrainingHasFrozenOrSetToEvaluationComesBack) {
+  const Warnings warnings;
+  for (const bool is_first : {true, false}) {
+    Net net(1);
+    net.second->weight.set_requires_grad(false);
+    relight::Run run(world, directory, {});
+    const ResumeReport report = run.track("net", net).resume();
+    if (is_first) {
+      net.second->weight.set_requires_grad(true);
+      net.first->bias.set_requires_grad(false);
+      net.second->eval();
+    }
+    EXPECT_TRUE(net.second->weight.requires_grad() && !net.first->bias.requires_grad());
+    EXPECT_TRUE(net.first->is_training() && !net.second->is_training());
+    EXPECT_TRUE(is_first || (report.load && report.load->exact()));
+    run.finish();
+  }
+  EXPECT_THAT(warnings.lines, IsEmpty());
+}
+
+TEST_F(TorchObjects, WhatTheUserHasFrozenOrUntiedIsNamed) {
+  Net saved(1);
+  save(world, path, State().track("net", saved));
+  Net frozen(2);
+  frozen.second->bias.set_requires_grad(false);
+  EXPECT_THAT(load(world, path, State().track("net", frozen)).inexact_because,
+              ElementsAre(AllOf(HasSubstr("requires_grad"), HasSubstr("second.bias"))));
+  EXPECT_FALSE(frozen.second->bias.requires_grad());
+
+  torch::nn::Sequential tied(torch::nn::Linear(2, 2), torch::nn::Linear(2, 2));
+  const torch::nn::Sequential untied(torch::nn::Linear(2, 2), torch::nn::Linear(2, 2));
+  tied->parameters()[2].set_data(tied->parameters()[0]);
+  save(world, path, State().track("net", tied));
+  EXPECT_THAT(load(world, path, State().track("net", untied)).inexact_because,
+              ElementsAre(HasSubstr("were tied")));
+}
+
+TEST_F(TorchObjects, ANewRateIsNamedOrTakesOverTheDecay) {
+  const Warnings quiet;
+  const auto launch = [&](double rate, Settings settings) {
+    Net net(1);
+    torch::optim::SGD sgd(net.untied_parameters(), rate);
+    relight::Run run(world, directory, {});
+    const ResumeReport report =
+        run.track("net", net).track("sgd", sgd).resume({.settings = settings});
+    auto& options = sgd.param_groups()[0].options();
+    options.set_lr(options.get_lr() / 2);
+    run.end_step();
+    run.finish();
+    return std::pair(options.get_lr(), report.load.value_or(LoadReport()).overwritten_settings);
+  };
+  launch(8, Settings::saved);
+  EXPECT_THAT(launch(8, Settings::saved), ::testing::Pair(2, IsEmpty()));
+  EXPECT_THAT(launch(80, Settings::saved),
+              ::testing::Pair(1, ElementsAre(HasSubstr("sgd.lr of the group"))));
+  EXPECT_THAT(launch(80, Settings::new_ones), ::testing::Pair(5, IsEmpty()));
+}
+
 TEST_F(TorchObjects, S9EachRankGetsItsBatchNormStatisticsBack) {
   torch::nn::BatchNorm1d saved(3);
   saved(torch::arange(12.0).view({4, 3}) * (rank + 1));

@@ -138,6 +138,13 @@ def test_diff(run, tmp_path):
     assert ask("diff", twin, twin, status=3)["kind"] == "damaged"
 
 
+def test_why_knows_that_an_imported_file_loads_on_any_ranks(tmp_path):
+    with h5py.File(tmp_path / "foreign.h5", "w") as file:
+        file["weight"] = [1.0, 2.0]
+    relight("import", tmp_path / "foreign.h5", tmp_path / "a.h5")
+    assert ask("why", tmp_path / "a.h5", "--ranks", 4)["outcome"] != "refuse"
+
+
 def test_why_foretells_what_a_resume_does(run, tmp_path):
     step_file(run, 6).touch()
     damage(step_file(run, 5), "state/w")

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
@@ -105,6 +106,19 @@ def test_a_last_save_that_fails_fails_the_program(tmp_path):
     (tmp_path / "a.h5/in the way").mkdir(parents=True)
     done = job("python", 1, "-c", code, tmp_path / "a.h5")
     assert done.returncode == 1 and "the last save failed" in done.stderr
+
+
+def test_no_secret_of_the_command_line_or_the_config_is_recorded(tmp_path):
+    code = """
+import argparse, sys, relight
+flags = argparse.Namespace(wandb_api_key=sys.argv[3], lr=0.125)
+run = relight.Run(sys.argv[1], config=flags).track(progress={})
+run.resume(), run.end_step(), run.finish()
+"""
+    secrets = ["--wandb_api_key", "hush", "--data=https://me:hush@host/corpus"]
+    assert job("mpirun", 2, "-c", code, tmp_path, *secrets).returncode == 0
+    written = b"".join(file.read_bytes() for file in tmp_path.iterdir() if file.is_file())
+    assert b"hush" not in written and b"@host/corpus" in written and b"0.125" in written
 
 
 def test_under_torchrun_one_rank_may_ask_alone():
@@ -217,6 +231,13 @@ def test_the_first_releases_python_program_and_file(tmp_path):
         cwd=tmp_path,
         check=True,
     )
+
+
+def test_a_run_of_the_first_release_goes_on(tmp_path):
+    folder = ROOT / "tests/compatibility"
+    run = shutil.copytree(folder / "format_1/python_run", tmp_path / "run")
+    done = job("python", 1, folder / "run_1.py", "check", run)
+    assert done.returncode == 0, done.stderr
 
 
 def test_the_first_releases_libtorch_file():

@@ -5,6 +5,7 @@ that have an adapter, and dataclasses, named tuples and enums that the program h
 """
 
 import collections
+import contextlib
 import dataclasses
 import enum
 import types
@@ -68,12 +69,13 @@ class Decoder:
         part: Callable[[str, str, Place], object],
         note: Callable[[str], None],
         owner: type | None,
+        whole_file: bool,
     ) -> None:
         self.converted: set[Place] = set()
         """The places of the file's objects that have an adapter."""
         self._live, self._part, self._note, self._owner = live, part, note, owner
         self._parts: dict[str, object] = {}
-        self._is_filled = False
+        self._is_filled, self._whole_file = False, whole_file
 
     def decode(self, value: Any, place: Place) -> Any:
         """The result is `Later` if it needs an adapter."""
@@ -144,6 +146,11 @@ class Decoder:
         self.converted.add(place)
         if not self._is_filled:
             return object()
+        if self._whole_file:
+            # One that loads in place fails on None, and its state is what the reader wants.
+            with contextlib.suppress(TypeError, AttributeError):
+                return state if (made := conversion.from_state(None, state)) is None else made
+            return state
         made = conversion.from_state(live, state)
         if made is None and live is None:
             raise IncompatibleError(

@@ -48,7 +48,9 @@ class Matching:
         self._closed = {at for at in holders if isinstance(live.containers.get(at), dict)}
 
     def decode(self, value: Any, owner: type | None, place: Place = ()) -> Any:
-        decoder = Decoder(self._live, self._load_part, self._entry.note_inexact, owner)
+        decoder = Decoder(
+            self._live, self._load_part, self._entry.note_inexact, owner, self._whole_file
+        )
         try:
             loaded = decoder.decode(value, place)
         except (ValueError, TypeError, LookupError, AttributeError) as error:

@@ -53,7 +53,8 @@ class ModuleLoad:
         self._module, self._parts, self._live = parts[0][2], parts, live
         self._name_of, self._entry, self._walk = name_of, entry, walk
         self._loaded = copy.copy(live)  # with its `_metadata`
-        self._label, self._is_partial = entry.label, False
+        self._label = entry.label
+        self._left_out: dict[str, Any] = {}
         self._upgraded: tuple[str, ...] = ()
         # By unwrapped path, the path of each submodule that may adapt what it is given.
         self._adapting = {name: path for path, name, part in parts if _adapts(_load_code(part))}
@@ -75,14 +76,16 @@ class ModuleLoad:
         for owner, name in buffers.values():
             key, live = paths[id(owner)] + name, owner._buffers.get(name)
             stored = self._entry[self._name_of(key)].stored_tensor()
-            if stored and (live is None or not tensors.PLAIN.fits(live, *stored)):
+            if not stored or torch.nn.parameter.is_lazy(live):
+                continue
+            if live is None or not tensors.PLAIN.fits(live, *stored):
                 like = live if live is not None else next(self._module.parameters(), None)
                 self._loaded[key] = made = tensors.PLAIN.allocate(*stored, None, like)
                 self._entry.on_loaded(_setter(owner._buffers, name, made))
 
     def add_left_out(self, parameters: dict[str, Any]) -> None:
         """A `state_dict` of the trainable weights alone may have had more when it was saved."""
-        self._is_partial = bool(parameters)
+        self._left_out = parameters
         for name, parameter in parameters.items():
             if self._entry[name].is_stored():
                 self._walk.declare(parameter, self._entry[name].steady())
@@ -148,14 +151,8 @@ class ModuleLoad:
             top_keys(self._entry),
             {self._name_of(key) for key in (*self._live, *self._loaded)},
         )
-        taken = self._walk.shared(Declared).by_label() if self._is_partial else {}
-        others = [
-            key
-            for key in keys
-            if key not in own
-            and key.startswith(tuple(self._adapting))
-            and self._entry[key].label not in taken
-        ]
+        own.update(self._left_out)
+        others = [key for key in keys if key not in own and key.startswith(tuple(self._adapting))]
         if not others or not may_take(keys):
             return []
         for key in others:
@@ -172,7 +169,8 @@ class ModuleLoad:
         if not self._needs_call():
             return
         is_lax = not _has_own_load(module) or (
-            self._is_partial and "strict" in inspect.signature(module.load_state_dict).parameters
+            bool(self._left_out)
+            and "strict" in inspect.signature(module.load_state_dict).parameters
         )
         try:
             result = (
@@ -191,7 +189,7 @@ class ModuleLoad:
             _core.warn(f"{self._label}: {complaint}")
 
     def _needs_call(self) -> bool:
-        """The tensors are filled by now. It is for hooks, extra state and entries that are copies."""
+        """The tensors are filled by now, so it is for hooks, extra state and copies."""
         parts = [part for _, _, part in self._parts]
         held = {
             id(one)

@@ -77,12 +77,10 @@ def declare_module_attributes(parts: Parts, entry: Entry, walk: Walk) -> set[str
 
     @functools.cache
     def saved_memory() -> set[int]:
-        held = (item for _, name, part in parts for item in _held_by(part))
-        return {one.untyped_storage().data_ptr() for one in held if views.is_addressable(one)}
+        return views.memory_of(item for _, _, part in parts for item in _held_by(part))
 
     def is_saved_elsewhere(array: Any) -> bool:
-        is_tensor = isinstance(array, torch.Tensor) and array.numel() > 0
-        return is_tensor and array.untyped_storage().data_ptr() in saved_memory()
+        return bool(views.memory_of([array]) & saved_memory())
 
     owners = {name: part for _, name, part in parts}
 

@@ -44,28 +44,32 @@ def _as_it_was_saved(module: Any, rename: Any, entry: Entry) -> Any:
     return inner
 
 
-def _left_out(parts: Parts, live: Any) -> dict[str, Any]:
-    """The parameters that a module's own `state_dict` omits, and does not just rename."""
+def _not_given(parts: Parts, live: Any) -> dict[str, Any]:
+    """The parameters that a module's own `state_dict` omits, or of which it gives copies."""
     given = {id(item) for item in live.values()}
     others = {
         name + key: parameter
-        for path, name, part in parts
+        for _, name, part in parts
         for key, parameter in part._parameters.items()
-        if parameter is not None
-        and id(parameter) not in given
-        and module_keys.visible(path) + key not in live
+        if parameter is not None and id(parameter) not in given
     }
-    if not others:
+    memory = views.memory_of(live.values()) if others else set()
+    return {name: one for name, one in others.items() if not views.memory_of([one]) & memory}
+
+
+def _left_out(parts: Parts, live: Any, entry: Entry, walk: Walk) -> dict[str, Any]:
+    """Those that it omits. An optimizer may hold any of them, and needs their names."""
+    if not (others := _not_given(parts, live)):
         return {}
-    plain = (
-        one for one in live.values() if isinstance(one, torch.Tensor) and views.is_addressable(one)
-    )
-    memory = {one.untyped_storage().data_ptr() for one in plain}
-    return {
-        name: one
-        for name, one in others.items()
-        if not views.is_addressable(one) or one.untyped_storage().data_ptr() not in memory
-    }
+    for name, parameter in others.items():
+        walk.shared(Declared).name(parameter, entry[name])
+    keys = {module_keys.unwrapped_key(parts[0][2], key) for key in live}
+    left_out = {name: one for name, one in others.items() if name not in keys}
+    # With as many entries, it has only renamed them.
+    trained = [name for name, one in left_out.items() if one.requires_grad and one.grad is not None]
+    if trained and len(live) < sum(1 for _ in parts[0][2].parameters()):
+        entry.note_gap(f"{entry.label}.{trained[0]} is trained, and is not in the state_dict")
+    return left_out
 
 
 def _save_versions(parts: Parts, live: Any, entry: Entry) -> None:
@@ -103,7 +107,7 @@ class Modules(registry.Adapter):
         if entry.loading and (is_renamed or (versions := exchange_versions(entry, None)) is None):
             module = _as_it_was_saved(module, rename, entry)
         parts, live = module_keys.parts_of(module), _state_dict(module)
-        left_out = _left_out(parts, live)
+        left_out = _left_out(parts, live, entry, walk)
 
         def name_of(key: str) -> str:
             return rename(module_keys.unwrapped_key(module, key))

@@ -78,14 +78,12 @@ class _Search:
         if any(optimizer.state.values()) or any("initial_lr" in group for group in groups):
             self._entry.note_gap(f"an optimizer, {name}, makes steps and is not tracked")
             return
-        parameters = [
-            one for group in groups for one in group["params"] if views.is_addressable(one)
-        ]
-        if not parameters or self._walk.holders:
-            return
-        tracked = (one for one in declared.tensors.values() if views.is_addressable(one))
-        memory = {one.untyped_storage().data_ptr() for one in tracked}
-        if memory.isdisjoint(one.untyped_storage().data_ptr() for one in parameters):
+        trained = views.memory_of(one for group in groups for one in group["params"])
+        if (
+            trained
+            and not self._walk.holders
+            and not trained & views.memory_of(declared.tensors.values())
+        ):
             self._entry.note_gap(f"the parameters that {name} trains are not tracked")
 
     def check_helper(self, helper: Any) -> None:

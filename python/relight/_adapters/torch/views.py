@@ -2,6 +2,7 @@
 
 import functools
 import zlib
+from collections.abc import Iterable
 
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
@@ -83,3 +84,9 @@ def checksum(tensor: torch.Tensor) -> int:
     if is_kept:
         _checksums[tensor] = seen, result
     return result
+
+
+def memory_of(things: Iterable[object]) -> set[int]:
+    """The addresses of the storages of the plain tensors among them."""
+    tensors = (one for one in things if isinstance(one, torch.Tensor) and is_addressable(one))
+    return {one.untyped_storage().data_ptr() for one in tensors if one.numel()}

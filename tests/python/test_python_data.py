@@ -1,0 +1,182 @@
+"""Loaders and their workers. PyTorch's loader and an uninterrupted run are the oracles."""
+
+import random
+
+import numpy as np
+import pytest
+import torch
+from torch.utils import data
+
+import relight
+from resuming import Launch, assert_exact, assert_told
+
+
+class Numbers(data.Dataset):
+    shift = 0
+
+    def __len__(self):
+        return 8
+
+    def __getitem__(self, index):
+        return index + self.shift
+
+
+def set_shift(worker):
+    data.get_worker_info().dataset.shift += 10 * (worker + 1)
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_workers_see_the_dataset_as_pytorchs_do(persistent):
+    options = {"num_workers": 2, "worker_init_fn": set_shift, "persistent_workers": persistent}
+
+    def batches(make):
+        loader, seen = make(dataset := Numbers()), []
+        for epoch in range(3):
+            dataset.shift = 100 * epoch
+            seen += [batch.tolist() for batch in loader]
+        return seen
+
+    ours = batches(lambda it: relight.DataLoader(it, global_batch=2, order="sequential", **options))
+    assert ours == batches(lambda it: data.DataLoader(it, 2, **options))
+
+
+def test_each_worker_of_each_epoch_has_its_own_seed():
+    def seeds(seed):
+        loader = relight.DataLoader(
+            range(2),
+            global_batch=1,
+            seed=seed,
+            num_workers=2,
+            collate_fn=lambda _: data.get_worker_info().seed,
+        )
+        return [next(loader) for _ in range(4)]
+
+    assert seeds(1) == seeds(1) and len({*seeds(1), *seeds(2)}) == 8
+
+
+def drawing(launch, batches, steps=7, **objects):
+    """The batches, each with a number from the global generator."""
+    launch.start(seen=(seen := []), **objects)
+    iterator = iter(batches())
+    for _ in launch.steps(steps):
+        seen.append([*next(iterator).tolist(), torch.rand(()).item()])
+    return seen
+
+
+def endless(loader):
+    while True:
+        yield from loader
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_generator_that_the_dataset_draws_from_is_named(tmp_path, workers):
+    class Noisy(Numbers):
+        def __init__(self):
+            self.transform = Numbers()
+            self.transform.dice, self.unused = np.random.default_rng(1), random.Random(1)
+
+        def __getitem__(self, index):
+            return self.transform.dice.random()
+
+    def program(launch):
+        loader = relight.DataLoader(Noisy(), global_batch=2, num_workers=workers)
+        return drawing(launch, lambda: endless(loader), loader=loader)
+
+    assert_told(program, tmp_path, "dataset.transform.dice")
+
+
+def test_an_attribute_that_the_workers_have_not_seen_is_named(tmp_path):
+    def program(launch):
+        loader = relight.DataLoader(Numbers(), global_batch=2, num_workers=1)
+        launch.start(loader=loader, seen=(seen := []))
+        for step in launch.steps(4):
+            loader.dataset.shift = step
+            seen.append(next(loader))
+        return seen
+
+    assert_told(program, tmp_path, "shift")
+
+
+@pytest.mark.parametrize("kind", ["torch", "relight"])
+def test_a_loader_that_is_not_tracked_is_named(tmp_path, kind):
+    def program(launch):
+        ours = relight.DataLoader(Numbers(), global_batch=2)
+        loader = ours if kind == "relight" else data.DataLoader(Numbers(), 2)
+        return drawing(launch, lambda: endless(loader))
+
+    assert_told(program, tmp_path, "is not tracked")
+
+
+@pytest.mark.parametrize(
+    ("workers", "generator", "text"),
+    [(1, True, "fetch ahead"), (0, False, "generator=torch.Generator()"), (0, True, None)],
+)
+def test_a_tracked_sampler_under_pytorchs_loader(tmp_path, workers, generator, text):
+    def program(launch):
+        sampler = relight.Sampler(64, global_batch=2)
+        generator_of_its_own = torch.Generator() if generator else None
+        loader = data.DataLoader(
+            range(64), batch_sampler=sampler, num_workers=workers, generator=generator_of_its_own
+        )
+        return drawing(launch, lambda: loader, sampler=sampler)
+
+    assert_told(program, tmp_path, text) if text else assert_exact(program, tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("workers", [0, 2])
+def test_torchdatas_loader_leaves_no_trace_of_a_resume(tmp_path, workers):
+    from torchdata.stateful_dataloader import StatefulDataLoader
+
+    def program(launch):
+        loader = StatefulDataLoader(Numbers(), 2, shuffle=True, num_workers=workers)
+        return drawing(launch, lambda: endless(loader), 14, loader=loader)
+
+    assert_exact(program, tmp_path, stops=(2, 4, 5, 8))
+
+
+def test_loaders_that_serve_a_validation_get_no_warning(tmp_path):
+    def program(launch):
+        loader, ours = (relight.DataLoader(Numbers(), global_batch=2) for _ in range(2))
+        theirs = data.DataLoader(Numbers(), 2)
+        next(peeked := iter(theirs))
+        launch.start(loader=loader, seen=(seen := []))
+        for _ in launch.steps(6):
+            seen.append(next(loader) + sum(map(sum, theirs)) + sum(map(sum, ours)))
+        return seen, next(peeked)
+
+    assert_exact(program, tmp_path)
+
+
+def epochs(launch, outer):
+    loader, seen = relight.DataLoader(Numbers(), global_batch=4), []
+    run = launch.start(loader=loader, seen=seen)
+    for epoch in outer(loader):
+        for batch in loader:
+            seen.append(batch.tolist())
+            if run.end_step().stop:
+                return run.finish()
+        seen.append([epoch])
+    return seen
+
+
+def test_a_stop_at_an_epochs_end(tmp_path):
+    def with_epochs(launch):
+        return epochs(launch, lambda loader: loader.epochs(3))
+
+    def with_range(launch):
+        return epochs(launch, lambda loader: range(loader.epoch, 3))
+
+    assert_exact(with_epochs, tmp_path / "epochs", stops=range(1, 7))
+    assert_exact(with_range, tmp_path / "within", stops=(1, 3))
+    assert_told(with_range, tmp_path / "range", "loader.epochs")
+
+
+def test_a_dataset_that_grows_is_named(tmp_path):
+    def program(_):
+        loader = relight.DataLoader(samples := [1, 2], global_batch=2)
+        samples += next(loader).tolist()
+        next(loader)
+
+    (launch := Launch(tmp_path))(program)
+    assert "now has 4 samples" in launch.told[0]
