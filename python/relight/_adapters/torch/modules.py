@@ -40,7 +40,8 @@ def _as_it_was_saved(module: Any, rename: Any, entry: Entry) -> Any:
         for key in _state_dict(module)
     ):
         return module
-    entry.note_inexact(f"the file has only the {type(inner).__name__} inside it")
+    if len(_state_dict(module)) > len(_state_dict(inner)):
+        entry.note_inexact(f"the file has only the {type(inner).__name__} inside it")
     return inner
 
 
