@@ -35,10 +35,11 @@ test-sanitized: toolchain
 	$(ENV) scripts/test-sanitized
 	$(ENV) scripts/fuzz 10
 
-# The core, on the system's compiler, MPI and HDF5.
+# The core, on the system's compiler, MPI and HDF5, and then on its serial HDF5 with no MPI.
 test-system: build
 	scripts/install-system-packages
 	scripts/test-stack system
+	scripts/test-without-mpi
 
 # Each of these builds the core again.
 test-packages: build

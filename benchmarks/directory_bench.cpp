@@ -1,7 +1,9 @@
-// How long it takes to list a run of 1,000 checkpoints, and to find and resume the latest.
+// How long it takes to list a run of 1,000 checkpoints and to resume it, and what a save costs when
+// 5,000 are kept.
 #include <fcntl.h>
 
 #include <algorithm>
+#include <array>
 #include <iostream>
 
 #include "base/clock.hpp"
@@ -73,6 +75,28 @@ void measure(const std::filesystem::path& directory) {
   }
 }
 
+/// Saves of two runs take turns, of which one keeps one checkpoint and the other `many`.
+void measure_saves(const std::filesystem::path& directory, const char* name, const Keep& many) {
+  std::vector<float> weights(1 << 14);
+  Run small(Communicator::solo(), directory / name / "one",
+            {.save_every = {.steps = 1}, .keep = {.last = 1}});
+  Run large(Communicator::solo(), directory / name / "many",
+            {.save_every = {.steps = 1}, .keep = many});
+  const std::array runs = {&small, &large};
+  for (Run* run : runs) run->track("weights", view(weights)).resume();
+  while (large.step() < 5000) large.end_step();
+  std::array<std::vector<double>, 2> seconds;
+  for (std::size_t save = 0; save < 600; ++save) {
+    const Stopwatch stopwatch;
+    runs.at(save % 2)->end_step();
+    seconds.at(save % 2).push_back(stopwatch.seconds());
+  }
+  for (std::vector<double>& times : seconds) std::ranges::sort(times);
+  std::cout << "a save of 64 KiB, median ms, with 1 kept: "
+            << format_fixed(seconds[0][150] * 1e3, 2) << "; with 5,000 (" << name
+            << "): " << format_fixed(seconds[1][150] * 1e3, 2) << '\n';
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
@@ -82,6 +106,8 @@ int main(int argc, char** argv) try {
   const std::filesystem::path directory =
       std::filesystem::path(argv[1]) / ("bench-" + unique_token());
   measure(directory);
+  measure_saves(directory, "all", {});
+  measure_saves(directory, "last", {.last = 5000});
   std::filesystem::remove_all(directory);
   return 0;
 } catch (const std::exception& error) {

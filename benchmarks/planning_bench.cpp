@@ -7,12 +7,12 @@
 
 #include "base/text.hpp"
 #include "bench/workload.hpp"
-#include "checkpoint/arrangement.hpp"
-#include "io/movers.hpp"
-#include "io/plan.hpp"
+#include "checkpoint/write_plan.hpp"
 #include "rng/process_generators.hpp"
 #include "state/json.hpp"
 #include "thread_group.hpp"
+#include "transfer/movers.hpp"
+#include "transfer/plan.hpp"
 
 namespace {
 
@@ -98,11 +98,11 @@ void simulate_rank(ThreadGroup& group, const std::vector<TensorSpec>& specs, Tal
     measure(name, [&] {
       Snapshot snapshot = Snapshot::take(State().track("state", phantom), true);
       update_plan(group, snapshot, plan);
-      Arrangement arrangement(group, snapshot, *plan, {}, {{.world_size = group.size()}},
-                              [](const std::function<void()>& work) { work(); });
-      arrangement.route_regions(Io::direct);
-      pieces = arrangement.own_pieces(std::vector<bool>(specs.size(), true));
-      regions = arrangement.regions().all;
+      WritePlan write_plan(group, snapshot, *plan, {}, {{.world_size = group.size()}},
+                           [](const std::function<void()>& work) { work(); });
+      write_plan.route_regions(Io::direct);
+      pieces = write_plan.own_pieces(std::vector<bool>(specs.size(), true));
+      regions = write_plan.regions().all;
     });
   }
   plan.reset();

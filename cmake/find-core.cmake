@@ -1,6 +1,8 @@
 # What relight::core links. The installed package includes this file too.
-set(MPI_CXX_SKIP_MPICXX ON)
-find_package(MPI REQUIRED COMPONENTS C CXX)
+if(RELIGHT_WITH_MPI)
+  set(MPI_CXX_SKIP_MPICXX ON)
+  find_package(MPI REQUIRED COMPONENTS C CXX)
+endif()
 find_package(Threads REQUIRED)
 find_package(ZLIB 1.2.12 REQUIRED)
 
@@ -11,15 +13,17 @@ add_library(relight_deflate INTERFACE IMPORTED)
 target_include_directories(relight_deflate INTERFACE ${LIBDEFLATE_INCLUDE_DIR})
 target_link_libraries(relight_deflate INTERFACE ${LIBDEFLATE_LIBRARY})
 
-set(HDF5_PREFER_PARALLEL ON)
+set(HDF5_PREFER_PARALLEL ${RELIGHT_WITH_MPI})
 find_package(HDF5 1.10.8 REQUIRED COMPONENTS C)
 
 # The header decides: HDF5_IS_PARALLEL may describe another installation's compiler wrapper.
 find_file(hdf5_configuration H5pubconf.h PATHS ${HDF5_INCLUDE_DIRS} NO_DEFAULT_PATH NO_CACHE REQUIRED)
 file(STRINGS ${hdf5_configuration} hdf5_is_parallel REGEX "^#define H5_HAVE_PARALLEL 1")
-if(NOT hdf5_is_parallel)
+if(RELIGHT_WITH_MPI AND NOT hdf5_is_parallel)
   message(FATAL_ERROR "The HDF5 in ${HDF5_INCLUDE_DIRS} is serial, and Relight needs a parallel "
                       "one. Set HDF5_ROOT to an HDF5 that was built with your MPI.")
+elseif(hdf5_is_parallel AND NOT RELIGHT_WITH_MPI)
+  message(FATAL_ERROR "The HDF5 in ${HDF5_INCLUDE_DIRS} needs MPI. Set HDF5_ROOT to a serial one.")
 endif()
 
 # Not HDF5::HDF5, which would pass -DNDEBUG on to everything that links it.

@@ -29,12 +29,17 @@ endif()
 install(DIRECTORY include/ TYPE INCLUDE)
 # Every release keeps the programs of the earlier ones working.
 write_basic_package_version_file(relight-config-version.cmake COMPATIBILITY AnyNewerVersion)
-install(FILES cmake/relight-config.cmake ${PROJECT_BINARY_DIR}/relight-config-version.cmake
+configure_file(cmake/relight-config.cmake relight-config.cmake @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/relight-config.cmake ${PROJECT_BINARY_DIR}/relight-config-version.cmake
         DESTINATION ${package_directory})
 
 if(RELIGHT_BUILD_COMMANDS)
-  set_target_properties(relight relight-bench PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-  install(TARGETS relight relight-bench)
+  set(commands relight)
+  if(RELIGHT_WITH_MPI)
+    list(APPEND commands relight-bench)
+  endif()
+  set_target_properties(${commands} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS ${commands})
 endif()
 install(PROGRAMS slurm/relight-requeue TYPE BIN)
 install(DIRECTORY slurm/ DESTINATION ${CMAKE_INSTALL_DATADIR}/relight/slurm USE_SOURCE_PERMISSIONS

@@ -1,6 +1,7 @@
 # find_package(relight COMPONENTS torch cuda) gives relight::core, and a target for each component.
 # CMake finds HDF5 and MPI with a C compiler.
 enable_language(C)
+set(RELIGHT_WITH_MPI @RELIGHT_WITH_MPI@)
 
 foreach(relight_part core ${relight_FIND_COMPONENTS})
   set(relight_${relight_part}_FOUND OFF)

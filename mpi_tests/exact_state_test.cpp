@@ -40,7 +40,7 @@ class Streams : public MpiTest {
   State state;
 };
 
-TEST_F(Streams, S1EachRankContinuesItsOwnStream) {
+TEST_F(Streams, EachRankContinuesItsOwnStream) {
   seed(5);
   draw();
   save(world, path, state);
@@ -53,7 +53,7 @@ TEST_F(Streams, S1EachRankContinuesItsOwnStream) {
   EXPECT_EQ(draw(), expected[1]);
 }
 
-TEST_F(Streams, S2MoreRanksAreRefusedOrGetDistinctRepeatableStreams) {
+TEST_F(Streams, MoreRanksAreRefusedOrGetDistinctRepeatableStreams) {
   if (size == 1) GTEST_SKIP() << "needs two world sizes";
   const int savers = size / 2;
   seed(5);
@@ -107,7 +107,7 @@ Batches take(Sampler& sampler, std::size_t count) {
   return batches;
 }
 
-TEST_F(MpiTest, S3S5EachResumeGoesOnFromItsOwnPlaceInItsEpoch) {
+TEST_F(MpiTest, EachResumeGoesOnFromItsOwnPlaceInItsEpoch) {
   for (const Order order : {Order::torch, Order::streaming}) {
     const SamplerOptions options{.size = 101, .global_batch = 12, .seed = 3, .order = order};
     Sampler uninterrupted(world, options);
@@ -126,7 +126,7 @@ TEST_F(MpiTest, S3S5EachResumeGoesOnFromItsOwnPlaceInItsEpoch) {
   }
 }
 
-TEST_F(MpiTest, S4EachSampleComesOnceAcrossAResizeAndANewBatchSize) {
+TEST_F(MpiTest, EachSampleComesOnceAcrossAResizeAndANewBatchSize) {
   for (const Order order : {Order::torch, Order::streaming}) {
     std::vector<int> seen(1003);
     SamplerOptions options{

@@ -66,7 +66,7 @@ class Faults : public EveryMode {
 };
 RELIGHT_IN_EVERY_MODE(Faults);
 
-TEST_P(Faults, F2TheDiskFillsAndSpaceReturns) {
+TEST_P(Faults, TheDiskFillsAndSpaceReturns) {
   save_version(1);
   for (const std::string_view failing : {"fallocate", "write", "fsync", "rename"}) {
     SCOPED_TRACE(failing);
@@ -135,7 +135,7 @@ TEST_P(Faults, WithoutPreallocationItWarnsOnceAndGoesOn) {
   expect_file_has_version(2);
 }
 
-TEST_P(Faults, F3OtherRanksSeeTheFileLate) {
+TEST_P(Faults, OtherRanksSeeTheFileLate) {
   int refusals = 0;
   const Intercept late(directory, [&](const SystemCall& call) {
     const bool hidden = rank != 0 && call.name == "open" && call.path != directory && refusals < 3;

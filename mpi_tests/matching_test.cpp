@@ -93,7 +93,7 @@ TEST_P(Matching, KeyMappingsAndRenames) {
   EXPECT_THAT(weights, ElementsAre(1, 2, 3));
 }
 
-TEST_P(Matching, S10AFractionNeverLoadsAsZero) {
+TEST_P(Matching, AFractionNeverLoadsAsZero) {
   double fraction = 0.9;
   save(world, path, State().track("weights", view(weights)).track("momentum", fraction),
        {.io = io});
@@ -140,7 +140,7 @@ TEST_P(Matching, OneNameOfATiedWeightIsEnough) {
   EXPECT_EQ(weights, saved);
 }
 
-TEST_P(Matching, S9ReplicasThatDifferComeBackToTheirRanksAndAreNeverMixed) {
+TEST_P(Matching, ReplicasThatDifferComeBackToTheirRanksAndAreNeverMixed) {
   if (size == 1) GTEST_SKIP() << "needs replicas";
   std::vector<int> statistics(3'000'000, rank);
   count = rank;

@@ -3,8 +3,8 @@
 #include <thread>
 
 #include "base/clock.hpp"
+#include "catalog/control_files.hpp"
 #include "fixtures.hpp"
-#include "run/control_files.hpp"
 #include "state/json.hpp"
 #include "support/job.hpp"
 

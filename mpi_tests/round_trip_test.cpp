@@ -89,7 +89,7 @@ TEST_P(RoundTrip, ViewsAreStoredByValueAndLoadedAroundWhatTheySkip) {
   EXPECT_THAT(expanded, ElementsAre(5, 6, 5, 6));
 }
 
-TEST_P(RoundTrip, S7EqualWeightsAreStoredTwiceAndTiedOnesOnce) {
+TEST_P(RoundTrip, EqualWeightsAreStoredTwiceAndTiedOnesOnce) {
   constexpr std::size_t bytes = 1 << 20;
   Bytes a = random_bytes(bytes, 1);
   Bytes equal_to_a = a;

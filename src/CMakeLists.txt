@@ -1,4 +1,7 @@
-set(core_folders base comm state rng data format io checkpoint run)
+set(core_folders base comm state rng data format transfer checkpoint catalog run)
+if(RELIGHT_WITH_MPI)
+  list(APPEND core_folders mpi)
+endif()
 list(TRANSFORM core_folders APPEND /*.cpp OUTPUT_VARIABLE core_patterns)
 file(GLOB core_sources CONFIGURE_DEPENDS ${core_patterns})
 
@@ -16,9 +19,13 @@ target_compile_definitions(relight_core PRIVATE RELIGHT_VERSION="${PROJECT_VERSI
 # A fused multiply-add would change the last bit of Python's and NumPy's gaussians.
 target_compile_options(relight_core PRIVATE -ffp-contract=off)
 target_link_libraries(relight_core
-  PUBLIC MPI::MPI_CXX
   PRIVATE relight_hdf5 ZLIB::ZLIB relight_deflate Threads::Threads
           $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+if(RELIGHT_WITH_MPI)
+  target_link_libraries(relight_core PUBLIC MPI::MPI_CXX)
+else()
+  target_compile_definitions(relight_core PUBLIC RELIGHT_WITHOUT_MPI)
+endif()
 
 if(RELIGHT_WITH_TORCH)
   file(GLOB torch_sources CONFIGURE_DEPENDS torch/*.cpp)
@@ -55,15 +62,19 @@ if(NOT RELIGHT_BUILD_COMMANDS)
   return()
 endif()
 
-file(GLOB exchange_sources CONFIGURE_DEPENDS exchange/*.cpp)
-add_library(relight_exchange OBJECT ${exchange_sources})
-target_include_directories(relight_exchange PUBLIC .)
-target_link_libraries(relight_exchange PUBLIC relight::core relight_hdf5)
+file(GLOB convert_sources CONFIGURE_DEPENDS convert/*.cpp)
+add_library(relight_convert OBJECT ${convert_sources})
+target_include_directories(relight_convert PUBLIC .)
+target_link_libraries(relight_convert PUBLIC relight::core relight_hdf5)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(relight ${cli_sources})
 target_compile_definitions(relight PRIVATE RELIGHT_VERSION="${PROJECT_VERSION}")
-target_link_libraries(relight PRIVATE relight_exchange CLI11::CLI11)
+target_link_libraries(relight PRIVATE relight_convert CLI11::CLI11)
+
+if(NOT RELIGHT_WITH_MPI)
+  return()
+endif()
 
 file(GLOB bench_sources CONFIGURE_DEPENDS bench/*.cpp)
 add_executable(relight-bench ${bench_sources} cli/output.cpp)

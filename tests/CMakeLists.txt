@@ -25,6 +25,10 @@ foreach(header IN LISTS headers)
   target_sources(relight_header_check PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${header}.cpp)
 endforeach()
 
+if(NOT RELIGHT_WITH_MPI)
+  return()
+endif()
+
 # The probes do what the Python tests ask, which check the results against independent oracles.
 function(add_probe name library)
   add_executable(${name} probes/${name}.cpp)
@@ -59,13 +63,13 @@ set_target_properties(torture-job PROPERTIES ENABLE_EXPORTS ON)
 
 # Always compiled, so that it is linted. scripts/fuzz links it.
 add_library(relight_fuzz_targets OBJECT fuzz/parsers.cpp)
-target_link_libraries(relight_fuzz_targets PRIVATE relight_exchange)
+target_link_libraries(relight_fuzz_targets PRIVATE relight_convert)
 if(RELIGHT_FUZZING)
-  foreach(target relight_core relight_exchange relight_fuzz_targets)
+  foreach(target relight_core relight_convert relight_fuzz_targets)
     target_compile_options(${target} PRIVATE -fsanitize=fuzzer-no-link)
   endforeach()
   add_executable(fuzz-parsers)
-  target_link_libraries(fuzz-parsers PRIVATE relight_fuzz_targets relight_exchange -fsanitize=fuzzer)
+  target_link_libraries(fuzz-parsers PRIVATE relight_fuzz_targets relight_convert -fsanitize=fuzzer)
 endif()
 
 if(RELIGHT_WITH_TORCH)

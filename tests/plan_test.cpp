@@ -1,10 +1,10 @@
-#include "io/plan.hpp"
+#include "transfer/plan.hpp"
 
 #include <zlib.h>
 
-#include "io/mode.hpp"
 #include "state/dtype.hpp"
 #include "support/helpers.hpp"
+#include "transfer/mode.hpp"
 
 namespace relight::detail {
 namespace {

@@ -1,4 +1,4 @@
-#include "run/events.hpp"
+#include "catalog/events.hpp"
 #include "support/job.hpp"
 #include "support/system_calls.hpp"
 
@@ -8,7 +8,7 @@ namespace {
 namespace fs = std::filesystem;
 using Resuming = RunTest;
 
-TEST_F(Resuming, D1OrderIsByStepAndStraysAreLeftAlone) {
+TEST_F(Resuming, OrderIsByStepAndStraysAreLeftAlone) {
   options = {.save_every = {.steps = 100}, .keep = {.last = 2}, .file_name = "step-{step}.h5"};
   train_to(1000);
   Job(directory / "nested", options).train_to(2000);
@@ -30,7 +30,7 @@ TEST_F(Resuming, D1OrderIsByStepAndStraysAreLeftAlone) {
   EXPECT_EQ(steps_in(directory / "nested"), Steps({1900, 2000}));
 }
 
-TEST_F(Resuming, D2GoingBackStartsAGenerationAndAppliesOnce) {
+TEST_F(Resuming, GoingBackStartsAGenerationAndAppliesOnce) {
   options = {.save_every = {.steps = 100}};
   train_to(900);
   const std::string old_200 = read_file(directory / step_file(200));
@@ -69,7 +69,7 @@ TEST_F(Resuming, TheBestThePermanentAStepOrAPath) {
   EXPECT_EQ(job.run.resume({.from = Start::best()}).step, 2) << "asked again by the same job";
 }
 
-TEST_F(Resuming, D8ADamagedNewestIsSetAsideAndTheOneBeforeLoads) {
+TEST_F(Resuming, ADamagedNewestIsSetAsideAndTheOneBeforeLoads) {
   using Injury = std::function<void(const fs::path&)>;
   const std::vector<Injury> damages = {
       [](const fs::path& file) { fs::resize_file(file, 0); },
@@ -97,7 +97,7 @@ TEST_F(Resuming, D8ADamagedNewestIsSetAsideAndTheOneBeforeLoads) {
             4);
 }
 
-TEST_F(Resuming, D9WithEveryCheckpointDamagedEveryStartFails) {
+TEST_F(Resuming, WithEveryCheckpointDamagedEveryStartFails) {
   train_to(2);
   fs::resize_file(directory / step_file(1), 0);
   damage_tensor(directory / step_file(2), "model");

@@ -1,8 +1,8 @@
-#include "run/retention.hpp"
+#include "catalog/retention.hpp"
 
 #include <thread>
 
-#include "run/housekeeping.hpp"
+#include "catalog/housekeeping.hpp"
 #include "support/job.hpp"
 #include "support/system_calls.hpp"
 
@@ -58,7 +58,7 @@ TEST(Retention, IsAUnionOfRules) {
 
 using Keeping = RunTest;
 
-TEST_F(Keeping, D3D4D6TheBestIsNeverNanSurvivesRestartsAndTheNewestStays) {
+TEST_F(Keeping, TheBestIsNeverNanSurvivesRestartsAndTheNewestStays) {
   options.keep = {.best = 3, .metric = "loss"};
   train_with({NAN, 0.7, 0.4});
   EXPECT_EQ(step_of(directory / "best.h5"), 3);
@@ -108,7 +108,7 @@ TEST_F(Keeping, TheBestStepBetweenTwoSavesIsSavedOrNamed) {
   EXPECT_EQ(warnings.lines.size(), 1);
 }
 
-TEST_F(Keeping, D5PromotionCountsScheduledSavesOnlyAcrossRestarts) {
+TEST_F(Keeping, PromotionCountsScheduledSavesOnlyAcrossRestarts) {
   options = {.save_every = {.steps = 10}, .keep = {.promote_every = 3}};
   for (std::int64_t until = 20; until <= 100; until += 20) {
     options.stop_at_step = until + 3;
@@ -122,7 +122,7 @@ TEST_F(Keeping, D5PromotionCountsScheduledSavesOnlyAcrossRestarts) {
   EXPECT_EQ(steps_in(directory), Steps({30, 60, 90, 95, 100, 103}));
 }
 
-TEST_F(Keeping, D7TheLastFiniteCheckpointOutlivesTheNanOnes) {
+TEST_F(Keeping, TheLastFiniteCheckpointOutlivesTheNanOnes) {
   options.keep = {.last = 3};
   Job job(directory, options);
   job.train_to(2);

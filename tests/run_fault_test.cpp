@@ -5,8 +5,8 @@
 #include <csignal>
 #include <thread>
 
-#include "run/events.hpp"
-#include "run/housekeeping.hpp"
+#include "catalog/events.hpp"
+#include "catalog/housekeeping.hpp"
 #include "support/job.hpp"
 #include "support/system_calls.hpp"
 
@@ -80,7 +80,7 @@ class RunFaults : public RunTest {
   }
 };
 
-TEST_F(RunFaults, D2AKillAnywhereInTheFirstSaveAfterGoingBack) {
+TEST_F(RunFaults, AKillAnywhereInTheFirstSaveAfterGoingBack) {
   options = {.save_every = {.steps = 100}, .keep = {.last = 5, .metric = "loss"}};
   train_to(400);
   const std::string old_200 = read_file(directory / step_file(200));
@@ -160,7 +160,12 @@ TEST_F(RunFaults, AfterAnyFailingCallTheSaveCanBeTriedAgainAndCountsOnce) {
       error = thrown.what();
     }
     failed = calls > nth;
-    EXPECT_EQ(error.find("Input/output error") != std::string::npos, failed) << nth;
+    // What follows the commit is tried a second time, so only a failure before it must show.
+    if (!error.empty() || !fs::exists(run / step_file(2))) {
+      EXPECT_THAT(error, HasSubstr("Input/output error")) << nth;
+    } else {
+      EXPECT_EQ(step_of(run / "last.h5"), 2) << nth;
+    }
     EXPECT_TRUE(job.run.save().value_or(Saved()).permanent) << error;
     job.train_to(4);
     EXPECT_EQ(steps_in(run), Steps({2, 4})) << error;
@@ -169,7 +174,7 @@ TEST_F(RunFaults, AfterAnyFailingCallTheSaveCanBeTriedAgainAndCountsOnce) {
   EXPECT_GT(nth, 15);
 }
 
-TEST_F(RunFaults, D10ASecondJobWaitsThenNamesTheHolderAndTheLockDiesWithIt) {
+TEST_F(RunFaults, ASecondJobWaitsThenNamesTheHolderAndTheLockDiesWithIt) {
   Child orphan([&] {
     Job job(directory, options);
     // A data worker, which outlives the job.

@@ -1,6 +1,6 @@
 // Random saves, metrics, pins, restarts and rollbacks, against a plain model of the rules that
 // knows nothing of files, generations or records.
-#include "run/housekeeping.hpp"
+#include "catalog/housekeeping.hpp"
 #include "support/job.hpp"
 
 namespace relight::testing {

@@ -16,6 +16,9 @@ TEST(Secrets, LeaveTheCommandLine) {
   const std::string long_run(24, 'Q');
   const std::vector<Names> lines = {{"--hf_token", "QQQ"},
                                     {"--api-key=QQQ"},
+                                    {"--hf-token-read", "QQQ"},
+                                    {"--api-keys", "QQQ", "QQQ"},
+                                    {"--user", "me:QQQ"},
                                     {"--wandbApiKey", "QQQ"},
                                     {"-password", "QQQ Q"},
                                     {"db.password=a b&QQQ"},

@@ -1,9 +1,12 @@
 """Errors, signals, background saves and streams, where ranks must agree."""
 
+import itertools
 import os
 import signal
+import threading
 from contextlib import closing
 
+import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
@@ -122,3 +125,40 @@ def test_streams_give_the_same_bits_on_any_ranks(ranks, directory):
         calm = train(job, "calm", 9)
         torch.testing.assert_close(elastic, calm, rtol=0, atol=0)
         assert calm[0]["1.num_batches_tracked"] == 9
+
+
+def test_ranks_in_different_calls_get_one_error(directory):
+    run = relight.Run(directory, save_every=4).track(progress={})
+    run.resume()
+    with pytest.raises(relight.UsageError) as raised:
+        for _ in range(6 if relight.rank() == 0 else 5):
+            run.end_step()
+        run.finish()
+    assert "rank 1 called finish at step 5, rank 0 end_step at step 6" in str(raised.value)
+    run.close()
+
+
+def test_a_load_keeps_the_file_that_it_has_begun_with(directory):
+    """A thread of rank 0 plays the job that replaces last.h5 all the time."""
+    is_first, done = relight.rank() == 0, threading.Event()
+    for step in (1, 2):
+        relight.save(directory / f"{step}.h5", {"t": np.full(9, step)}, step=step)
+
+    def replace():
+        for step in itertools.cycle((1, 2)):
+            os.link(directory / f"{step}.h5", directory / "next.h5")
+            os.rename(directory / "next.h5", directory / "last.h5")
+            if done.wait(0.0005):
+                return
+
+    if is_first:
+        os.link(directory / "2.h5", directory / "last.h5")
+        (job := threading.Thread(target=replace)).start()
+    try:
+        for io in ["auto", "direct", "gather"] * 15:
+            report = relight.load(directory / "last.h5", state := {"t": np.zeros(9, int)}, io=io)
+            assert state["t"].tolist() == [report.step] * 9
+    finally:
+        done.set()
+        if is_first:
+            job.join()

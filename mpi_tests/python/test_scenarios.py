@@ -30,7 +30,7 @@ def step(model, optimizer):
     optimizer.step()
 
 
-def test_s1_each_rank_goes_on_with_its_own_streams(ranks, path, io):
+def test_each_rank_goes_on_with_its_own_streams(ranks, path, io):
     for job in ranks(4):
         relight.seed_all(1)
         own = np.random.default_rng(job.rank)
@@ -43,7 +43,7 @@ def test_s1_each_rank_goes_on_with_its_own_streams(ranks, path, io):
         assert len({number for drawn in job.gather(expected) for number in drawn}) == 16
 
 
-def test_s2_new_ranks_get_distinct_repeatable_streams(ranks, path):
+def test_new_ranks_get_distinct_repeatable_streams(ranks, path):
     own = np.random.default_rng(relight.rank())
     for job in ranks(2):
         relight.seed_all(1, comm=job.comm)
@@ -60,7 +60,7 @@ def test_s2_new_ranks_get_distinct_repeatable_streams(ranks, path):
         assert len({number for drawn in job.gather(first) for number in drawn}) == 16
 
 
-def test_s3_and_s5_the_position_is_the_last_saved_and_seeking_draws_nothing(ranks, directory):
+def test_and_s5_the_position_is_the_last_saved_and_seeking_draws_nothing(ranks, directory):
     def train(until, folder):
         loader = relight.DataLoader(range(50), global_batch=8, seed=3)
         run = relight.Run(directory / folder).track(loader=loader)
@@ -80,7 +80,7 @@ def test_s3_and_s5_the_position_is_the_last_saved_and_seeking_draws_nothing(rank
     assert [index for batch in calm[7:14] for index in batch] == list(order)
 
 
-def test_s4_each_sample_comes_once_across_a_resize(ranks, path):
+def test_each_sample_comes_once_across_a_resize(ranks, path):
     def loader_of(job):
         return relight.DataLoader(range(1003), global_batch=40, tail="uneven", comm=job.comm)
 
@@ -98,7 +98,7 @@ def test_s4_each_sample_comes_once_across_a_resize(ranks, path):
         assert counts == Counter(range(1003))
 
 
-def test_s6_an_optimizer_over_slices_reshards(ranks, path, io):
+def test_an_optimizer_over_slices_reshards(ranks, path, io):
     def slices(model, job):
         return [p.detach().view(-1).tensor_split(job.size)[job.rank] for p in model.parameters()]
 
@@ -123,7 +123,7 @@ def test_s6_an_optimizer_over_slices_reshards(ranks, path, io):
                 assert adam.state[part][name].equal(expected)
 
 
-def test_s7_only_weights_that_share_storage_are_stored_once(path):
+def test_only_weights_that_share_storage_are_stored_once(path):
     import h5py
 
     model = layers(4)
@@ -135,7 +135,7 @@ def test_s7_only_weights_that_share_storage_are_stored_once(path):
     assert offsets[0] != offsets[1] and offsets[2] == offsets[3]
 
 
-def test_s8_an_optimizer_that_never_stepped_gets_all_state_and_no_more(path):
+def test_an_optimizer_that_never_stepped_gets_all_state_and_no_more(path):
     model = layers()
     adam = torch.optim.AdamW(model.parameters(), lr=0.3, amsgrad=True)
     step(model[:2], adam)
@@ -150,7 +150,7 @@ def test_s8_an_optimizer_that_never_stepped_gets_all_state_and_no_more(path):
     assert_close(fresh.state_dict(), model.state_dict(), **EXACTLY)
 
 
-def test_s9_each_rank_gets_its_own_statistics_back(path, io):
+def test_each_rank_gets_its_own_statistics_back(path, io):
     norm = nn.BatchNorm1d(3)
     norm(torch.full((4, 3), float(relight.rank())))
     assert relight.save(path, {"norm": norm}, io=io).differing == ["norm/running_mean"]
@@ -159,14 +159,14 @@ def test_s9_each_rank_gets_its_own_statistics_back(path, io):
     assert_close(fresh.state_dict(), norm.state_dict(), **EXACTLY)
 
 
-def test_s10_an_integer_at_the_start_may_have_become_a_float(path):
+def test_an_integer_at_the_start_may_have_become_a_float(path):
     relight.save(path, {"progress": {"best": 0.9}, "bare": 0.9})
     state = {"progress": {"best": 0}, "bare": 0}
     relight.load(path, state)
     assert state == {"progress": {"best": 0.9}, "bare": 0.9}
 
 
-def test_s11_two_stages_load_as_three(ranks, path):
+def test_two_stages_load_as_three(ranks, path):
     def stage_of(model, first, end):
         stage = nn.Sequential(*model[first:end])
         named = relight.Renamed(stage, lambda key: f"layers.{first + int(key[0])}{key[1:]}")

@@ -102,7 +102,7 @@ TEST_F(TorchObjects, ANewRateIsNamedOrTakesOverTheDecay) {
   EXPECT_THAT(launch(80, Settings::new_ones), ::testing::Pair(5, IsEmpty()));
 }
 
-TEST_F(TorchObjects, S9EachRankGetsItsBatchNormStatisticsBack) {
+TEST_F(TorchObjects, EachRankGetsItsBatchNormStatisticsBack) {
   torch::nn::BatchNorm1d saved(3);
   saved(torch::arange(12.0).view({4, 3}) * (rank + 1));
   const Warnings quiet;
@@ -153,7 +153,7 @@ TEST_F(TorchObjects, ASaveInTheMiddleOfAccumulationKeepsEachRanksGradients) {
   EXPECT_FALSE(idle.grad().defined());
 }
 
-TEST_F(TorchObjects, S1S2DefaultAndUserMadeGenerators) {
+TEST_F(TorchObjects, DefaultAndUserMadeGenerators) {
   const torch::Generator own = at::detail::createCPUGenerator(static_cast<std::uint64_t>(rank));
   State state = State().track("own", own);
   // Odd counts of doubles leave a cached gaussian.

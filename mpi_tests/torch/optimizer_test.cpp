@@ -60,7 +60,7 @@ struct Job {
 
 using Optimizers = MpiTest;
 
-TEST_F(Optimizers, S8AllResumeExactlyIntoOnesThatNeverStepped) {
+TEST_F(Optimizers, AllResumeExactlyIntoOnesThatNeverStepped) {
   for (const auto& [name, make] : all_optimizers()) {
     SCOPED_TRACE(name);
     Job saved(make, true);
@@ -151,7 +151,7 @@ torch::Tensor moments_of(optim::Optimizer& optimizer, const torch::Tensor& param
   return torch::stack({adamw.exp_avg(), adamw.exp_avg_sq() + adamw.step()}, -1);
 }
 
-TEST_F(Optimizers, S6ShardedAdamGoesFromTwoRanksToThree) {
+TEST_F(Optimizers, ShardedAdamGoesFromTwoRanksToThree) {
   using Slicer = std::function<torch::Tensor(const torch::Tensor&, const Communicator&)>;
   const Slicer columns = [](const torch::Tensor& whole, const Communicator& comm) {
     const Share share(whole.size(1), comm);
@@ -214,7 +214,7 @@ struct Stage {
   State state;
 };
 
-TEST_F(Optimizers, S11TwoPipelineStagesLoadAsThree) {
+TEST_F(Optimizers, TwoPipelineStagesLoadAsThree) {
   if (size < 3) GTEST_SKIP() << "needs three stages";
   const Stage saved(3 * (rank % 2), 3);
   saved.step();

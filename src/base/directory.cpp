@@ -1,5 +1,6 @@
 #include "base/directory.hpp"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -36,6 +37,34 @@ bool try_link(int (*make)(const char*, const char*), const std::filesystem::path
 
 std::filesystem::path directory_of(const std::filesystem::path& path) {
   return path.has_parent_path() ? path.parent_path() : ".";
+}
+
+std::filesystem::path behind_links(std::filesystem::path path) {
+  constexpr int most_links = 40;
+  for (int links = 0; links < most_links; ++links) {
+    std::error_code is_no_link;
+    const std::filesystem::path target = std::filesystem::read_symlink(path, is_no_link);
+    if (is_no_link) return path;
+    path = path.parent_path() / target;
+  }
+  throw_io("follow", path, ELOOP);
+}
+
+FileStamp FileStamp::of(const std::filesystem::path& path) {
+  struct stat status{};
+  if (::stat(path.c_str(), &status) != 0) return {};
+  return {status.st_ino, static_cast<std::uint64_t>(status.st_size),
+          (status.st_mtim.tv_sec * 1'000'000'000) + status.st_mtim.tv_nsec};
+}
+
+std::size_t count_names(const std::filesystem::path& directory, std::string_view ending) {
+  const std::unique_ptr<DIR, int (*)(DIR*)> names(::opendir(directory.c_str()), ::closedir);
+  if (!names) throw_io("list", directory);
+  std::size_t count = 0;
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): no other thread has this stream
+  while (const dirent* name = ::readdir(names.get()))
+    count += std::string_view(name->d_name).ends_with(ending) ? 1U : 0U;
+  return count;
 }
 
 std::vector<std::filesystem::path> list_directory(const std::filesystem::path& directory) {
@@ -77,6 +106,9 @@ void make_directories(const std::filesystem::path& directory) {
   if (::mkdir(directory.c_str(), 0777) != 0) {
     const int error = errno;
     if (std::filesystem::is_directory(directory, ignored)) return;
+    if (const std::filesystem::path target = behind_links(directory); target != directory)
+      throw IoError(
+          cat(quote(directory), " is a link to ", quote(target), ", which is no directory"));
     throw_io("create the directory", directory, error);
   }
   sync_directory(parent);

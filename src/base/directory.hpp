@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -12,6 +13,22 @@ namespace relight::detail {
 /// The directory that holds `path`; "." for a bare name.
 std::filesystem::path directory_of(const std::filesystem::path& path);
 
+/// Where a write to `path` would go: itself, unless it is a symbolic link, even a dangling one.
+std::filesystem::path behind_links(std::filesystem::path path);
+
+/// Changes when a file is replaced or written to.
+struct FileStamp {
+  std::uint64_t inode = 0;
+  std::uint64_t bytes = 0;
+  std::int64_t modified_ns = 0;
+
+  /// Zeros if it cannot be examined.
+  static FileStamp of(const std::filesystem::path& path);
+  bool operator==(const FileStamp&) const = default;
+};
+
+/// How many names in a directory end so. Far quicker than a listing.
+std::size_t count_names(const std::filesystem::path& directory, std::string_view ending);
 /// Sorted. Empty if there is no such directory.
 std::vector<std::filesystem::path> list_directory(const std::filesystem::path& directory);
 /// True for a dangling link too. Throws if it cannot tell.

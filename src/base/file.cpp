@@ -136,6 +136,12 @@ void File::start_writeback(std::uint64_t offset, std::uint64_t size) const {
   ::sync_file_range(descriptor_, to_off(offset), to_off(size), SYNC_FILE_RANGE_WRITE);
 }
 
+void File::inherit_permissions(const std::filesystem::path& other) const {
+  struct stat status{};
+  // The owner must be able to write, since the other ranks have yet to open it.
+  if (::stat(other.c_str(), &status) == 0) ::fchmod(descriptor_, (status.st_mode & 0777U) | 0600U);
+}
+
 void File::sync() const {
   if (uninterrupted([&] { return ::fsync(descriptor_); }) != 0) throw_io("sync", path_);
 }

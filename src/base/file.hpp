@@ -38,6 +38,8 @@ class File {
   [[nodiscard]] bool preallocate(std::uint64_t size) const;
   /// Has the disk start on this range, so that `sync` finds little left to do.
   void start_writeback(std::uint64_t offset, std::uint64_t size) const;
+  /// Takes the permissions of the file at `other`, if there is one and the file system has any.
+  void inherit_permissions(const std::filesystem::path& other) const;
   void sync() const;
   void close();
 

@@ -6,9 +6,10 @@
 #include "bench/options.hpp"
 #include "bench/session.hpp"
 #include "comm/agreement.hpp"
-#include "io/settings.hpp"
+#include "mpi/version.hpp"
 #include "relight/log.hpp"
 #include "state/json.hpp"
+#include "transfer/settings.hpp"
 
 namespace relight::bench {
 namespace {
@@ -109,7 +110,7 @@ int main(int argc, char** argv) try {
     if (level == LogLevel::warning) std::cerr << "relight-bench: " << line << '\n';
   });
   try {
-    return detail::with_group(world, [&](detail::Group& group) {
+    return detail::with_group(world, detail::Call::Kind::other, [&](detail::Group& group) {
       bench::run(group, std::get<bench::Options>(options));
       return 0;
     });

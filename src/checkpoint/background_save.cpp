@@ -179,6 +179,15 @@ bool BackgroundSave::poll() {
       [&] { return progress_ >= (fence_is_open_ ? Progress::written : Progress::done); });
 }
 
+bool BackgroundSave::ends_within(std::chrono::seconds patience) {
+  if (!group_) return true;
+  fence();
+  await(Progress::written);
+  return retry_for(patience, [&] { return poll(); });
+}
+
+BackgroundSave* BackgroundSave::behind(const PendingSave& pending) { return pending.save_.get(); }
+
 SaveReport BackgroundSave::wait() {
   if (group_) {
     // The program has promised nothing, so what has no version is compared.
@@ -216,7 +225,7 @@ PendingSave save_async(const Communicator& comm, const std::filesystem::path& pa
                        const State& state, const SaveOptions& options,
                        const Background& background) {
   using detail::BackgroundSave;
-  return detail::with_group(comm, [&](detail::Group& group) {
+  return detail::with_group(comm, detail::Call::Kind::save_async, [&](detail::Group& group) {
     detail::require_same(group, detail::Packer().put(background.when_busy).bytes(),
                          "when_busy to a save");
     const std::shared_ptr<BackgroundSave>& before = detail::SaveMemory::of(state).in_flight;
@@ -240,7 +249,7 @@ void PendingSave::fence() const {
 
 bool PendingSave::ready() const {
   if (!save_ || save_->was_waited_for()) return true;
-  return detail::with_group(comm_,
+  return detail::with_group(comm_, detail::Call::Kind::ready,
                             [&](detail::Group& group) { return !group.any(!save_->poll()); });
 }
 

@@ -21,6 +21,9 @@ class BackgroundSave {
   static PendingSave handle_of(std::shared_ptr<BackgroundSave> save, const Communicator& comm,
                                bool skipped);
 
+  /// Null if there is none.
+  static BackgroundSave* behind(const PendingSave& pending);
+
   BackgroundSave() = default;
   /// Abandons an unfinished save. Never communicates.
   ~BackgroundSave();
@@ -37,6 +40,9 @@ class BackgroundSave {
 
   /// Helps the worker on, and tells whether it has done all that it can on this rank. Local.
   bool poll();
+  /// For a rank that is leaving. Closes the fence and writes the data, and then tells whether the
+  /// commit follows in time. That needs the others' fences, and they may be waiting for this rank.
+  bool ends_within(std::chrono::seconds patience);
   /// Collective. Gives the same result each time.
   SaveReport wait();
   [[nodiscard]] bool was_waited_for() const { return !group_; }

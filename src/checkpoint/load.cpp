@@ -10,10 +10,10 @@
 #include "checkpoint/load_report.hpp"
 #include "checkpoint/save.hpp"
 #include "comm/agreement.hpp"
-#include "comm/consult.hpp"
-#include "io/settings.hpp"
+#include "comm/shuffle.hpp"
 #include "rng/process_generators.hpp"
 #include "state/names.hpp"
+#include "transfer/settings.hpp"
 
 namespace relight {
 namespace detail {
@@ -97,7 +97,7 @@ Loaded load_file(Group& group, const std::filesystem::path& path, const State& s
       rethrow_with(cat(quote(path), " does not fit"));
     }
   });
-  LoadReport report = judge_load(group, path, checkpoint.contents(), entries, plan, options);
+  LoadReport report = check_load(group, path, checkpoint.contents(), entries, plan, options);
   require_replacing(group, path, plan, overwritten);
   end_phase("match");
   if (options.verify == Verify::first) checkpoint.verify(plan.pieces);
@@ -131,7 +131,7 @@ Loaded load_file(Group& group, const std::filesystem::path& path, const State& s
 
 LoadReport load(const Communicator& comm, const std::filesystem::path& path, State& state,
                 const LoadOptions& options) {
-  return detail::with_group(comm, [&](detail::Group& group) {
+  return detail::with_group(comm, detail::Call::Kind::load, [&](detail::Group& group) {
     std::set<std::string> overwritten;
     // The file that a check has put elsewhere may still be in flight.
     detail::wait_for_background_save(group, state);

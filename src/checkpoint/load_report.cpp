@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/text.hpp"
-#include "comm/consult.hpp"
+#include "comm/shuffle.hpp"
 #include "state/conditions.hpp"
 #include "state/names.hpp"
 
@@ -50,7 +50,7 @@ void explain_inexactness(LoadReport& report, int world_size, bool has_same_strea
 
 }  // namespace
 
-LoadReport judge_load(Group& group, const std::filesystem::path& path, const Contents& contents,
+LoadReport check_load(Group& group, const std::filesystem::path& path, const Contents& contents,
                       const StoredEntries& entries, const LoadPlan& plan,
                       const LoadOptions& options) {
   LoadReport report{

@@ -6,7 +6,7 @@ namespace relight::detail {
 
 /// Puts the ranks' plans together and says what the load will do. Collective. Throws
 /// IncompatibleError on every rank if the options do not allow it.
-LoadReport judge_load(Group& group, const std::filesystem::path& path, const Contents& contents,
+LoadReport check_load(Group& group, const std::filesystem::path& path, const Contents& contents,
                       const StoredEntries& entries, const LoadPlan& plan,
                       const LoadOptions& options);
 

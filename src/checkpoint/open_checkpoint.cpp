@@ -2,7 +2,7 @@
 
 #include "base/text.hpp"
 #include "comm/agreement.hpp"
-#include "io/movers.hpp"
+#include "transfer/movers.hpp"
 
 namespace relight::detail {
 
@@ -13,9 +13,11 @@ OpenCheckpoint::OpenCheckpoint(Group& group, const std::filesystem::path& path, 
       regions_(contents_.tensors, contents_.rows, contents_.rank_documents_offset,
                contents_.rank_tensors_offset) {}
 
-Likeness OpenCheckpoint::share_metadata(Group& group) {
+Fingerprint OpenCheckpoint::share_metadata(Group& group) {
+  std::optional<File> roots_file;
   const std::string message = from_root(group, [&] {
     const SealedFile file(path_);
+    roots_file = file.file().duplicate(0);
     Packer out;
     out.put(file.seal_as_read());
     for (const auto& [path, bytes] : file.read_sections()) out.put(path).put(bytes);
@@ -31,7 +33,7 @@ Likeness OpenCheckpoint::share_metadata(Group& group) {
     }
     contents_ = Contents::parse(path_, Seal::decode(seal).file_bytes, sections);
   });
-  return {Seal::decode(seal).file_bytes, std::string(seal)};
+  return {Seal::decode(seal).file_bytes, std::string(seal), std::move(roots_file)};
 }
 
 RankDocuments OpenCheckpoint::read_documents(const std::set<std::size_t>& ranks) {

@@ -8,7 +8,7 @@
 
 #include "checkpoint/regions.hpp"
 #include "format/sealed_file.hpp"
-#include "io/shared_file.hpp"
+#include "transfer/shared_file.hpp"
 
 namespace relight::detail {
 
@@ -32,7 +32,7 @@ class OpenCheckpoint {
 
  private:
   /// Fills `contents_`.
-  Likeness share_metadata(Group& group);
+  Fingerprint share_metadata(Group& group);
   void refuse(std::span<const std::size_t> wrong);
 
   std::filesystem::path path_;

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "format/tables.hpp"
-#include "io/region.hpp"
+#include "transfer/region.hpp"
 
 namespace relight::detail {
 

@@ -2,7 +2,7 @@
 
 #include "base/crc.hpp"
 #include "comm/agreement.hpp"
-#include "comm/consult.hpp"
+#include "comm/shuffle.hpp"
 #include "state/json.hpp"
 #include "state/names.hpp"
 #include "state/tensor_bytes.hpp"

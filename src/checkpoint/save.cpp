@@ -8,13 +8,13 @@
 #include "checkpoint/background_save.hpp"
 #include "checkpoint/check_mode.hpp"
 #include "comm/agreement.hpp"
-#include "comm/consult.hpp"
-#include "io/movers.hpp"
-#include "io/settings.hpp"
+#include "comm/shuffle.hpp"
 #include "relight/random.hpp"
 #include "rng/process_generators.hpp"
 #include "state/names.hpp"
 #include "state/walk.hpp"
+#include "transfer/movers.hpp"
+#include "transfer/settings.hpp"
 
 namespace relight {
 namespace detail {
@@ -62,7 +62,7 @@ void Save::describe(Group& group, const State& state, bool in_background) {
     // The job may change its working directory meanwhile.
     if (in_background) path_ = std::filesystem::absolute(path_);
     require_no_random_scope();
-    if (group.is_root()) turn_.emplace(path_);
+    if (group.is_root()) turn_.emplace(behind_links(path_));
     snapshot_ = Snapshot::take(state, options_.compare_replicas);
   });
   warn_of_gaps(group, snapshot_, state);
@@ -97,27 +97,28 @@ void Save::arrange(Group& group, const Hdf5Thread& hdf5_thread) {
   phase("compare", [&] { differing = compare_replicas(group); });
   phase("arrange", [&] {
     const Summary summary{options_.step, group.size(), true, unix_time(), extras_.run_summary};
-    const Arrangement::Metadata metadata{
+    const WritePlan::Metadata metadata{
         summary, extras_.config, extras_.provenance,
         options_.tuning.alignment_bytes.value_or(default_alignment_bytes)};
-    arrangement_ = std::make_unique<Arrangement>(group, snapshot_, *plan_, std::move(differing),
-                                                 metadata, hdf5_thread);
+    write_plan_ = std::make_unique<WritePlan>(group, snapshot_, *plan_, std::move(differing),
+                                              metadata, hdf5_thread);
   });
-  report_.file_bytes = arrangement_->file_bytes();
+  report_.file_bytes = write_plan_->file_bytes();
 }
 
 void Save::create_temporary() {
   std::error_code ignored;
   if (std::filesystem::is_directory(path_, ignored)) throw_io("write", path_, EISDIR);
-  temporary_ = std::make_unique<TemporaryName>(path_);
+  temporary_ = std::make_unique<TemporaryName>(behind_links(path_));
   try {
     File file = create_file(temporary_->path(), Striping::from_hints(options_.tuning.hints));
+    file.inherit_permissions(path_);
     if (!file.preallocate(report_.file_bytes) &&
         !std::exchange(plan_->warned_of_preallocation, true)) {
       log_warning(cat("the file system of ", quote(path_), " cannot reserve space, ",
                       "so a full disk will show only while writing"));
     }
-    write_hdf5_metadata(file, arrangement_->layout());
+    write_hdf5_metadata(file, write_plan_->layout());
     file.close();
   } catch (const IoError&) {
     rethrow_with(cat("cannot save ", quote(path_)));
@@ -131,11 +132,11 @@ void Save::open(Group& group) {
       return temporary_->path().native();
     });
     file_ = std::make_unique<SharedFile>(group, temporary_path_, Direction::write, options_.io,
-                                         options_.tuning, Likeness{report_.file_bytes});
+                                         options_.tuning, Fingerprint{report_.file_bytes});
     report_.io = file_->io();
-    arrangement_->route_regions(report_.io);
-    pieces_ = arrangement_->own_pieces(compared_);
-    unwritten_ = arrangement_->regions().all;
+    write_plan_->route_regions(report_.io);
+    pieces_ = write_plan_->own_pieces(compared_);
+    unwritten_ = write_plan_->regions().all;
     crcs_.resize(unwritten_.size());
   });
 }
@@ -181,26 +182,31 @@ void Save::write_rest() {
 }
 
 void Save::read_back(Group& group) {
-  std::vector<Region> regions = arrangement_->regions().all;
+  std::vector<Region> regions = write_plan_->regions().all;
   std::vector<std::size_t> written;
   for (std::size_t i = 0; i < regions.size(); ++i) {
     regions[i].crc = crcs_[i];
     if (regions[i].route != Route::none) written.push_back(i);
   }
   SharedFile file(group, temporary_path_, Direction::read, Io::direct, options_.tuning,
-                  Likeness{report_.file_bytes});
+                  Fingerprint{report_.file_bytes});
   const std::vector<std::size_t> wrong = verify_regions(file, std::move(regions), written);
   if (wrong.empty()) return;
   throw IoError(cat("cannot save ", quote(path_), ": MPI-IO reported no error, but did not write ",
-                    list_some(arrangement_->regions().labels(wrong))));
+                    list_some(write_plan_->regions().labels(wrong))));
 }
 
-/// The name comes last, so whatever has the name is whole.
+/// The commit. The order is what makes a kill or a power cut at any moment safe:
+/// 1. Every writer has synced its data by now, so the checksums that follow describe the disk.
+/// 2. The index and the seal are written and synced. Without this sync the rename could reach the
+///    disk first, and a power cut would leave a torn file in place of the old checkpoint.
+/// 3. The rename replaces the old file atomically, so whatever has the name is whole.
+/// 4. The directory is synced, since retention must delete nothing for a name that may yet be lost.
 void Save::seal_and_rename() {
   // Opened anew, so that an NFS client drops pages that other hosts have written to since.
   File file(temporary_path_, O_RDWR);
-  if (report_.io == Io::collective) check_hdf5_metadata(file, arrangement_->layout());
-  seal_file(file, arrangement_->layout(), arrangement_->final_sections(crcs_, non_finite_));
+  if (report_.io == Io::collective) check_hdf5_metadata(file, write_plan_->layout());
+  seal_file(file, write_plan_->layout(), write_plan_->final_sections(crcs_, non_finite_));
   file.sync();
   file.close();
   if (extras_.before_commit) extras_.before_commit(non_finite_);
@@ -251,7 +257,7 @@ SaveReport save_file(Group& group, const std::filesystem::path& path, const Stat
 
 SaveReport save(const Communicator& comm, const std::filesystem::path& path, const State& state,
                 const SaveOptions& options) {
-  return detail::with_group(comm, [&](detail::Group& group) {
+  return detail::with_group(comm, detail::Call::Kind::save, [&](detail::Group& group) {
     return detail::save_file(group, detail::path_to_save(path), state, options);
   });
 }

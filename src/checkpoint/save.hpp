@@ -5,9 +5,9 @@
 
 #include "base/clock.hpp"
 #include "base/directory.hpp"
-#include "checkpoint/arrangement.hpp"
 #include "checkpoint/commit_order.hpp"
-#include "io/shared_file.hpp"
+#include "checkpoint/write_plan.hpp"
+#include "transfer/shared_file.hpp"
 
 namespace relight::detail {
 
@@ -82,7 +82,7 @@ class Save {
   std::shared_ptr<SavePlan> plan_;
   bool plan_is_new_ = false;
   std::vector<bool> compared_;
-  std::unique_ptr<Arrangement> arrangement_;
+  std::unique_ptr<WritePlan> write_plan_;
   /// Only on rank 0.
   std::unique_ptr<TemporaryName> temporary_;
   std::filesystem::path temporary_path_;

@@ -4,7 +4,7 @@
 #include <unordered_map>
 
 #include "base/hash.hpp"
-#include "comm/consult.hpp"
+#include "comm/shuffle.hpp"
 #include "state/names.hpp"
 
 namespace relight::detail {
@@ -118,14 +118,14 @@ std::string judge_entry(std::string_view name, std::span<Asked> asked) {
     std::ranges::move(claim.boxes, std::back_inserter(boxes));
   }
 
-  const Census census(boxes);
+  const Holders holders_of_boxes(boxes);
   if (agreed.kind == Kind::tensor) {
-    if (const auto flaw = tiling_flaw(agreed.shape, census.distinct)) {
+    if (const auto flaw = tiling_flaw(agreed.shape, holders_of_boxes.distinct)) {
       throw UsageError(cat(name, ": ", *flaw));
     }
-    agreed.grain = census.grain(agreed.dtype, agreed.shape);
+    agreed.grain = holders_of_boxes.grain(agreed.dtype, agreed.shape);
   }
-  auto holding = census.holdings.begin();
+  auto holding = holders_of_boxes.holdings.begin();
   for (std::size_t i = 0; i < asked.size(); ++i) {
     Packer answer;
     for (std::size_t k = 0; k < box_counts[i]; ++k) (holding++)->pack(answer);
@@ -139,12 +139,12 @@ std::size_t index_of(const std::vector<IndexRow>& tensors, const std::string& na
   return static_cast<std::size_t>(found - tensors.begin());
 }
 
-void adopt_findings(const Verdicts& verdicts, SavePlan& plan) {
-  if (verdicts.findings.size() > most_entries)
+void adopt_findings(const Reduced& reduced, SavePlan& plan) {
+  if (reduced.findings.size() > most_entries)
     throw UsageError(cat("a checkpoint holds at most ", most_entries, " entries"));
   std::vector<Claim> claims;
-  for (const auto& [name, finding] : verdicts.findings) {
-    if (key_part(name) && verdicts.findings.contains(tracked_part(name))) {
+  for (const auto& [name, finding] : reduced.findings) {
+    if (key_part(name) && reduced.findings.contains(tracked_part(name))) {
       throw UsageError(cat(tracked_part(name), " is an entry, so ", name, " cannot lie below it"));
     }
     Claim claim = Claim::unpack(finding);
@@ -166,8 +166,8 @@ void adopt_findings(const Verdicts& verdicts, SavePlan& plan) {
   }
 }
 
-void adopt_answers(const Verdicts& verdicts, const Snapshot& snapshot, SavePlan& plan) {
-  auto answer = verdicts.answers.begin();
+void adopt_answers(const Reduced& reduced, const Snapshot& snapshot, SavePlan& plan) {
+  auto answer = reduced.answers.begin();
   for (const DeclaredTensor& tensor : snapshot.tensors) {
     SavePlan::Own& own = plan.own_tensors.emplace_back();
     if (!tensor.per_rank) own.tensor = index_of(plan.tensors, tensor.name);
@@ -193,9 +193,9 @@ bool update_plan(Group& group, const Snapshot& snapshot, std::shared_ptr<SavePla
 
   plan.reset();
   SavePlan fresh;
-  const Verdicts verdicts = consult(group, questions, judge_entry);
-  adopt_findings(verdicts, fresh);
-  adopt_answers(verdicts, snapshot, fresh);
+  const Reduced reduced = shuffle_reduce(group, questions, judge_entry);
+  adopt_findings(reduced, fresh);
+  adopt_answers(reduced, snapshot, fresh);
   fresh.own_description = description.take();
   fresh.id = group.is_root() ? unique_number() | 1 : 0;
   group.all_reduce({&fresh.id, 1}, Group::Reduction::max);

@@ -9,7 +9,7 @@
 #include "checkpoint/snapshot.hpp"
 #include "comm/group.hpp"
 #include "format/layout.hpp"
-#include "io/census.hpp"
+#include "transfer/holders.hpp"
 
 namespace relight::detail {
 

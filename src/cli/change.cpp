@@ -1,11 +1,11 @@
 // The commands that change a run's directory.
 #include "base/directory.hpp"
 #include "base/text.hpp"
+#include "catalog/housekeeping.hpp"
+#include "catalog/lock.hpp"
+#include "catalog/start.hpp"
 #include "cli/commands.hpp"
 #include "cli/inspector.hpp"
-#include "run/housekeeping.hpp"
-#include "run/lock.hpp"
-#include "run/start.hpp"
 
 namespace relight::cli {
 namespace {

@@ -7,11 +7,11 @@
 
 #include "base/directory.hpp"
 #include "base/hash.hpp"
+#include "catalog/events.hpp"
 #include "cli/commands.hpp"
 #include "cli/comparison.hpp"
 #include "cli/trial.hpp"
 #include "run/checked_run.hpp"
-#include "run/events.hpp"
 #include "state/names.hpp"
 
 namespace relight::cli {

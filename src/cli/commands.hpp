@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
+#include "catalog/catalog.hpp"
 #include "cli/output.hpp"
-#include "run/catalog.hpp"
 
 // `run` is a run's directory. `checkpoint` is `RUN`, `RUN@best`, `RUN@1200` or a file.
 namespace relight::cli {

@@ -7,9 +7,9 @@
 #include "base/text.hpp"
 #include "cli/commands.hpp"
 #include "cli/inspector.hpp"
-#include "exchange/rounding.hpp"
-#include "exchange/safetensors.hpp"
-#include "exchange/source.hpp"
+#include "convert/rounding.hpp"
+#include "convert/safetensors.hpp"
+#include "convert/source.hpp"
 #include "state/dtype.hpp"
 #include "state/names.hpp"
 #include "state/tensor_bytes.hpp"
@@ -18,7 +18,7 @@ namespace relight::cli {
 namespace {
 
 using namespace detail;
-using exchange::SafeTensor;
+using convert::SafeTensor;
 
 class Export {
  public:
@@ -29,7 +29,7 @@ class Export {
   }
 
   Result write(const std::filesystem::path& out) {
-    const std::string header = exchange::encode_safetensors_header(tensors_);
+    const std::string header = convert::encode_safetensors_header(tensors_);
     const TemporaryName temporary(out);
     File file(temporary.path(), O_WRONLY | O_CREAT | O_EXCL);
     file.write_at(0, header);
@@ -50,7 +50,7 @@ class Export {
   }
 
   [[nodiscard]] DType type_for(const IndexRow& row) const {
-    return exchange::is_convertible(row.dtype) ? options_.dtype.value_or(row.dtype) : row.dtype;
+    return convert::is_convertible(row.dtype) ? options_.dtype.value_or(row.dtype) : row.dtype;
   }
 
   [[nodiscard]] std::string key_for(const std::string& name) const {
@@ -98,11 +98,11 @@ class Export {
     std::uint32_t crc = 0;
     bool overflows = false;
     for_each_block({row.offset, row.offset + byte_count(row.dtype, row.shape)},
-                   exchange::block_bytes, [&](Range block) {
+                   convert::block_bytes, [&](Range block) {
                      std::string bytes = inspector_.file().read_at(block.begin, block.size());
                      crc = crc32(bytes, crc);
                      if (dtype != row.dtype)
-                       bytes = exchange::convert_floats(bytes, row.dtype, dtype, overflows);
+                       bytes = convert::convert_floats(bytes, row.dtype, dtype, overflows);
                      file.write_at(std::exchange(offset, offset + bytes.size()), bytes);
                      progress.add(bytes.size());
                    });

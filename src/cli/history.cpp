@@ -1,8 +1,8 @@
 #include <array>
 
 #include "base/text.hpp"
+#include "catalog/events.hpp"
 #include "cli/commands.hpp"
-#include "run/events.hpp"
 #include "state/json.hpp"
 
 namespace relight::cli {

@@ -8,7 +8,7 @@
 #include "base/text.hpp"
 #include "cli/commands.hpp"
 #include "cli/inspector.hpp"
-#include "exchange/source.hpp"
+#include "convert/source.hpp"
 #include "state/box.hpp"
 #include "state/json.hpp"
 #include "state/names.hpp"
@@ -61,7 +61,7 @@ class CrashGuard {
   };
 
   static void end_command(int signal) {
-    if (signal == SIGVTALRM && exchange::hdf5_has_progressed.exchange(false)) return;
+    if (signal == SIGVTALRM && convert::hdf5_has_progressed.exchange(false)) return;
     ::unlink(last_words.temporary.c_str());
     [[maybe_unused]] const auto said =
         ::write(STDERR_FILENO, last_words.on_stderr.data(), last_words.on_stderr.size()) +
@@ -73,9 +73,9 @@ class CrashGuard {
   std::vector<char> stack_ = std::vector<char>(1 << 17);
 };
 
-void show_progress(exchange::Source& source, Progress& progress) {
-  for (exchange::SourceTensor& tensor : source.tensors) {
-    tensor.read = [read = std::move(tensor.read), &progress](const exchange::TakeBytes& take) {
+void show_progress(convert::Source& source, Progress& progress) {
+  for (convert::SourceTensor& tensor : source.tensors) {
+    tensor.read = [read = std::move(tensor.read), &progress](const convert::TakeBytes& take) {
       read([&](std::string_view bytes) {
         take(bytes);
         progress.add(bytes.size());
@@ -93,10 +93,10 @@ Result import_weights(const std::string& from, const std::string& out,
     throw UsageError(cat("the name ", quote(options.tracked), " is reserved"));
   const TemporaryName temporary(out);
   std::optional<CrashGuard> guard(std::in_place, from, temporary.path(), options.as_json);
-  const bool is_hdf5 = exchange::is_hdf5(from);
+  const bool is_hdf5 = convert::is_hdf5(from);
   if (!is_hdf5) guard.reset();
-  exchange::Source source = is_hdf5 ? exchange::read_hdf5(from, options.tracked)
-                                    : exchange::read_safetensors(from, options.tracked);
+  convert::Source source = is_hdf5 ? convert::read_hdf5(from, options.tracked)
+                                   : convert::read_safetensors(from, options.tracked);
   if (source.tensors.empty() && source.rest.values.empty())
     throw UsageError(cat(quote(from), " has no tensors"));
 
@@ -106,12 +106,12 @@ Result import_weights(const std::string& from, const std::string& out,
   }
 
   std::uint64_t bytes = 0;
-  for (const exchange::SourceTensor& tensor : source.tensors)
+  for (const convert::SourceTensor& tensor : source.tensors)
     bytes += byte_count(tensor.dtype, tensor.shape);
   Progress progress("reading " + from, bytes);
   show_progress(source, progress);
   try {
-    exchange::write_checkpoint(source, temporary.path());
+    convert::write_checkpoint(source, temporary.path());
     // An edit may have made the metadata contradict itself.
     const Inspector result(temporary.path());
   } catch (const Error&) {

@@ -1,7 +1,7 @@
 #include "base/directory.hpp"
 #include "base/text.hpp"
+#include "catalog/retention.hpp"
 #include "cli/commands.hpp"
-#include "run/retention.hpp"
 
 namespace relight::cli {
 namespace {

@@ -1,7 +1,7 @@
 #include "base/text.hpp"
+#include "catalog/start.hpp"
 #include "cli/commands.hpp"
 #include "cli/inspector.hpp"
-#include "run/start.hpp"
 
 namespace relight::cli {
 namespace {

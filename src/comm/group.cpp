@@ -4,6 +4,7 @@
 #include <array>
 #include <cstring>
 #include <numeric>
+#include <utility>
 
 #include "base/file_system.hpp"
 #include "base/hash.hpp"
@@ -47,6 +48,57 @@ Communicator Group::communicator(int rank, int size, std::function<std::unique_p
   comm.size_ = size;
   comm.open_ = std::move(open);
   return comm;
+}
+
+std::unique_ptr<Group> Group::open(const Communicator& comm, const Call& call) {
+  std::unique_ptr<Group> group = comm.open_();
+  collectively([&] { group->enter(call); });
+  group->connect();
+  return group;
+}
+
+void Group::start_call(const Call& call, bool flag) {
+  if (!reporter_) reporter_ = std::make_unique<WaitReporter>(rank_);
+  // The first call on a communicator connects the ranks, and so may wait here.
+  reporter_->begin(*(unfinished_ = call));
+  start_maximum(words_of(call, rank_, flag));
+  reporter_->end();
+}
+
+CallWords Group::finish_maximum() {
+  all_reduce(started_words_, Reduction::max);
+  return started_words_;
+}
+
+bool Group::finish_call() {
+  reporter_->begin(std::exchange(unfinished_, std::nullopt).value_or(Call()));
+  const CallWords reduced = finish_maximum();
+  reporter_->end();
+  try {
+    return check_calls(reduced);
+  } catch (const UsageError& error) {
+    disagreement_ = error.what();
+    throw;
+  }
+}
+
+bool Group::was_flagged() {
+  if (disagreement_) throw UsageError(*disagreement_);
+  if (unfinished_) was_flagged_ = finish_call();
+  return was_flagged_;
+}
+
+void Group::enter(const Call& call) {
+  if (size_ == 1) return;
+  was_flagged();
+  start_call(call, false);
+  finish_call();
+}
+
+void Group::pass(const Call& call, bool flag) {
+  if (size_ == 1) return;
+  was_flagged();
+  start_call(call, flag);
 }
 
 std::unique_ptr<Group> Group::for_background(Worker& /*worker*/) {

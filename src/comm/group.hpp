@@ -9,11 +9,13 @@
 #include <vector>
 
 #include "base/buffer.hpp"
+#include "comm/call.hpp"
 #include "relight/error.hpp"
 #include "relight/mpi.hpp"
 
 namespace relight::detail {
 
+class CollectiveIo;
 class Worker;
 
 /// The few collectives that Relight needs. All ranks call them in the same order.
@@ -21,8 +23,8 @@ class Group {
  public:
   enum class Reduction { max, sum, bit_or, bit_xor };
 
-  /// Collective.
-  static std::unique_ptr<Group> open(const Communicator& comm) { return comm.open_(); }
+  /// Collective. Throws UsageError if another rank is in another call.
+  static std::unique_ptr<Group> open(const Communicator& comm, const Call& call = {});
 
   /// For ranks that are not MPI's.
   static Communicator communicator(int rank, int size,
@@ -52,9 +54,14 @@ class Group {
   virtual void send_receive(std::span<const Message> sends, std::span<const Message> receives) = 0;
   virtual void close() = 0;
 
-  /// `any` in two halves, between which other calls may come. By default it waits in the second.
-  virtual void start_any(bool flag) { started_flag_ = flag; }
-  virtual bool finish_any() { return any(started_flag_); }
+  /// Begins a public call, and returns when all ranks have. If they are in different calls, this
+  /// throws the same UsageError on all, now and at each later call.
+  void enter(const Call& call);
+  /// The same without waiting, for a call that needs nothing from the others. A disagreement shows
+  /// in the next call, and so does the `flag`.
+  void pass(const Call& call, bool flag);
+  /// Whether any rank had the flag in the last `pass`. True before the first.
+  bool was_flagged();
 
   /// The same ranks again, for calls from the worker's job, which sleep while they wait. The
   /// owner closes it. Throws UsageError unless the kind of group has that.
@@ -62,8 +69,8 @@ class Group {
   /// For long work between calls.
   virtual void throw_if_abandoned() const {}
 
-  /// For MPI-IO, if these ranks are MPI's.
-  [[nodiscard]] virtual std::optional<MPI_Comm> mpi_comm() const { return std::nullopt; }
+  /// Null unless these ranks are MPI's.
+  [[nodiscard]] virtual const CollectiveIo* collective_io() const { return nullptr; }
 
   void broadcast(std::string& bytes, int root);
   /// Sends `outgoing[r]` to rank r and returns what each rank sent here. The results point into
@@ -83,14 +90,26 @@ class Group {
   /// Every rank's bytes on rank 0, and nothing on the others.
   std::vector<std::string> gather(std::string_view bytes);
 
+ protected:
+  /// The maximum over the ranks in two halves, between which other collectives may come. By default
+  /// it waits in the second.
+  virtual void start_maximum(const CallWords& words) { started_words_ = words; }
+  virtual CallWords finish_maximum();
+  /// The rest of `open`, once the ranks are known to be in one call.
+  virtual void connect() {}
+
  private:
+  void start_call(const Call& call, bool flag);
+  bool finish_call();
+
   int rank_;
   int size_;
-  bool started_flag_ = false;
+  CallWords started_words_{};
+  std::optional<Call> unfinished_;
+  bool was_flagged_ = true;
+  std::optional<std::string> disagreement_;
+  std::unique_ptr<WaitReporter> reporter_;
 };
-
-/// MPI need not be running.
-std::string mpi_library_version();
 
 struct ErrorAccess {
   static void mark_as_shared(Error& error) { error.on_every_rank_ = true; }
@@ -109,8 +128,8 @@ auto collectively(Work work) {
 
 /// Runs `work` on a group of its own, which is closed if all ranks come out together.
 template <class Work>
-auto with_group(const Communicator& comm, Work work) {
-  const std::unique_ptr<Group> group = Group::open(comm);
+auto with_group(const Communicator& comm, Call::Kind call, Work work) {
+  const std::unique_ptr<Group> group = Group::open(comm, {call});
   try {
     auto result = collectively([&] { return work(*group); });
     group->close();

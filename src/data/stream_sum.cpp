@@ -85,6 +85,7 @@ class StreamSum<T>::Impl {
 
   std::span<const T> total() {
     detail::Group& group = *group_;
+    group.enter({detail::Call::Kind::total});
     if (!group.all_equal(size_)) throw UsageError("every rank must give a sum the same size");
     add_zeros_before(first_of(group.rank() + 1));
     const std::vector<Node> nodes = trade_slices();

@@ -10,9 +10,21 @@
 #include "state/walk.hpp"
 
 namespace relight {
+namespace {
+
+/// The last of the Streams and its sums frees the communicator.
+std::shared_ptr<detail::Group> open_until_destroyed(const Communicator& comm) {
+  return {detail::Group::open(comm, {detail::Call::Kind::new_streams}).release(),
+          [](detail::Group* group) {
+            const std::unique_ptr<detail::Group> owned(group);
+            group->close();
+          }};
+}
+
+}  // namespace
 
 Streams::Streams(const Communicator& comm, const StreamOptions& options)
-    : options_(options), group_(detail::Group::open(comm)) {
+    : options_(options), group_(open_until_destroyed(comm)) {
   detail::collectively([&] {
     detail::require_same(*group_, detail::Packer().put(options.count).put(options.seed).bytes(),
                          "options to Streams");
@@ -72,7 +84,10 @@ void Streams::for_each(const State& state, std::int64_t step, std::span<const st
       work({stream, {slice.begin(), slice.end()}});
     }
   };
-  detail::collectively([&] { detail::on_all(*group_, run_own); });
+  detail::collectively([&] {
+    group_->enter({detail::Call::Kind::for_each});
+    detail::on_all(*group_, run_own);
+  });
   if (drew_outside_ || !group_->any(has_moved)) return;
   drew_outside_ = true;
   if (group_->is_root()) {

@@ -134,8 +134,15 @@ Summary Summary::from_value(const Value& value) {
 SealedFile::SealedFile(const std::filesystem::path& path) : file_(path, O_RDONLY | O_NONBLOCK) {
   const std::uint64_t size = file_.size();
   try {
-    seal_as_read_ = file_.read_at(0, std::min<std::uint64_t>(size, seal_bytes));
-    seal_ = Seal::decode(seal_as_read_);
+    const auto read_seal = [&] {
+      seal_as_read_ = file_.read_at(0, std::min<std::uint64_t>(size, seal_bytes));
+      seal_ = Seal::decode(seal_as_read_);
+    };
+    try {
+      read_seal();
+    } catch (const DamagedError&) {
+      read_seal();  // as in `read_checked`
+    }
   } catch (const DamagedError& error) {
     throw_damaged(path, error.what());
   } catch (const IncompatibleError&) {
@@ -149,6 +156,8 @@ SealedFile::SealedFile(const std::filesystem::path& path) : file_(path, O_RDONLY
 std::string SealedFile::read_checked(const Extent& extent, std::string_view what) const {
   if (!extent.ends_by(seal_.file_bytes)) throw DamagedError(cat(what, " lies outside the file"));
   std::string bytes = file_.read_at(extent.offset, extent.size);
+  // One bad read must not cost a run a good checkpoint.
+  if (crc32(bytes) != extent.crc) bytes = file_.read_at(extent.offset, extent.size);
   if (crc32(bytes) != extent.crc) throw DamagedError(cat(what, " does not match its checksum"));
   return bytes;
 }

@@ -1,3 +1,4 @@
+#include "checkpoint/background_save.hpp"
 #include "python/bindings.hpp"
 #include "python/options.hpp"
 #include "python/reports.hpp"
@@ -55,6 +56,13 @@ void bind_pending_saves(nb::module_& module) {
           "fence", [](Self self) { self.save->fence(); }, WithoutGil())
       .def(
           "ready", [](Self self) { return self.save->ready(); }, WithoutGil())
+      .def(
+          "ends_within",
+          [](Self self, int seconds) {
+            detail::BackgroundSave* save = detail::BackgroundSave::behind(*self.save);
+            return save == nullptr || save->ends_within(std::chrono::seconds(seconds));
+          },
+          WithoutGil())
       .def("wait", [](Self self) { return as_value(self.save->wait()); }, WithoutGil());
 }
 

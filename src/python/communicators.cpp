@@ -1,3 +1,4 @@
+#include <nanobind/stl/array.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -5,7 +6,7 @@
 
 #include "base/text.hpp"
 #include "base/worker.hpp"
-#include "comm/mpi_group.hpp"
+#include "mpi/group.hpp"
 #include "python/bindings.hpp"
 #include "relight/run.hpp"
 
@@ -56,18 +57,8 @@ class ChannelGroup final : public Group {
     complete([&] { return call("send_receive", listed(sends), listed(receives)); });
   }
 
-  void start_any(bool flag) override {
-    checked([&] { vote_ = hold(call("start_any", flag)); });
-  }
-
-  bool finish_any() override {
-    bool any = false;
-    checked([&] { any = nb::cast<bool>((*std::exchange(vote_, nullptr))()); });
-    return any;
-  }
-
   void close() override {
-    if (vote_) finish_any();
+    if (maximum_) finish_maximum();
     if (worker_ != nullptr) checked([&] { call("close"); });
   }
 
@@ -79,6 +70,17 @@ class ChannelGroup final : public Group {
 
   void throw_if_abandoned() const override {
     if (worker_ != nullptr) worker_->throw_if_abandoned();
+  }
+
+ protected:
+  void start_maximum(const detail::CallWords& words) override {
+    checked([&] { maximum_ = hold(call("start_maximum", words)); });
+  }
+
+  detail::CallWords finish_maximum() override {
+    detail::CallWords words{};
+    checked([&] { words = nb::cast<detail::CallWords>((*std::exchange(maximum_, nullptr))()); });
+    return words;
   }
 
  private:
@@ -108,7 +110,7 @@ class ChannelGroup final : public Group {
 
   Held channel_;
   const detail::Worker* worker_;
-  Held vote_;
+  Held maximum_;
 };
 
 /// MPI runs from the first use until the process exits.

@@ -6,9 +6,9 @@
 #include <iostream>
 
 #include "base/text.hpp"
+#include "catalog/catalog.hpp"
 #include "checkpoint/check_mode.hpp"
 #include "comm/agreement.hpp"
-#include "run/catalog.hpp"
 
 namespace relight::detail {
 namespace {

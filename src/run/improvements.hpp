@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "run/record.hpp"
+#include "catalog/record.hpp"
 
 namespace relight::detail {
 

@@ -1,7 +1,7 @@
 #include "run/interruptions.hpp"
 
 #include "base/log.hpp"
-#include "run/control_files.hpp"
+#include "catalog/control_files.hpp"
 
 namespace relight::detail {
 

@@ -5,7 +5,7 @@
 #include "base/directory.hpp"
 #include "base/hash.hpp"
 #include "base/log.hpp"
-#include "run/events.hpp"
+#include "catalog/events.hpp"
 #include "run/provenance.hpp"
 #include "state/json.hpp"
 #include "state/secrets.hpp"
@@ -23,14 +23,13 @@ Journal::Journal(std::filesystem::path directory, const RunOptions& options, int
 
 void Journal::note_fallback(const std::vector<std::string>& skipped,
                             const std::filesystem::path& path) const {
-  append("fallback", {{"skipped", Value::of(skipped)}, {"file", path.filename().native()}});
+  append_quietly("fallback", {{"skipped", Value::of(skipped)}, {"file", path.filename().native()}});
 }
 
 void Journal::note_start(Value::Map outcome) {
   launch_.insert_or_assign("resumed", outcome["resumed"]);
   outcome.insert(launch_.begin(), launch_.end());
   const std::int64_t step = outcome.at("step").integer();
-  append("start", std::move(outcome));
   note_running(step);
   const std::filesystem::path copy = directory_ / in_run::config;
   std::error_code ignored;
@@ -39,6 +38,8 @@ void Journal::note_start(Value::Map outcome) {
       !std::filesystem::equivalent(copy, options_.config.file, ignored)) {
     replace_file(copy, to_plain_json(without_secrets(options_.config.values), 2) + "\n");
   }
+  // Last, so that it is there once if this is tried again.
+  append("start", std::move(outcome));
 }
 
 void Journal::note_running(std::int64_t step) const {
@@ -126,7 +127,7 @@ void Journal::append_quietly(std::string_view event, Value::Map fields) const {
   try {
     append(event, std::move(fields));
   } catch (const std::exception& error) {
-    // The caller is about to throw the error that matters.
+    // The caller has an error or a resume that matters more.
     log_warning(error.what());
   }
 }

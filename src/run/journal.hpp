@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "run/catalog.hpp"
+#include "catalog/catalog.hpp"
 
 namespace relight::detail {
 

@@ -10,8 +10,8 @@
 #include "base/file_system.hpp"
 #include "base/subprocess.hpp"
 #include "base/text.hpp"
-#include "comm/group.hpp"
 #include "format/hdf5.hpp"
+#include "mpi/version.hpp"
 #include "state/secrets.hpp"
 
 namespace relight::detail {

@@ -4,9 +4,9 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "base/wire.hpp"
+#include "catalog/start.hpp"
 #include "checkpoint/load.hpp"
 #include "comm/agreement.hpp"
-#include "run/start.hpp"
 #include "state/difference.hpp"
 #include "state/secrets.hpp"
 #include "state/walk.hpp"
@@ -29,10 +29,10 @@ Texts texts_from_root(Group& group, const std::function<Texts()>& work) {
 
 class Resume {
  public:
-  Resume(Group& group, Keeper* keeper, const State& state, const RunOptions& run_options,
+  Resume(Group& group, RunDirectory* files, const State& state, const RunOptions& run_options,
          const ResumeOptions& options, std::set<std::string>& overwritten)
       : group_(group),
-        keeper_(keeper),
+        files_(files),
         state_(state),
         run_options_(run_options),
         options_(options),
@@ -49,7 +49,7 @@ class Resume {
 
   ResumeReport run(bool has_trained) {
     const Texts candidates = texts_from_root(group_, [&]() -> Texts {
-      if (keeper_ != nullptr) return keeper_->plan_resume(options_.from);
+      if (files_ != nullptr) return files_->plan_resume(options_.from);
       return is_file(options_.from) ? Texts{options_.from.text()} : Texts();
     });
     if (candidates.empty()) {
@@ -67,11 +67,11 @@ class Resume {
     if (group_.any(!overwritten_.empty()) && options_.initial_weights.empty()) {
       throw UsageError("cannot start afresh: a failed load has overwritten tensors");
     }
-    if (options_.from != Start::latest() && keeper_ != nullptr) {
+    if (options_.from != Start::latest() && files_ != nullptr) {
       log_warning(cat("there is no checkpoint for ", quote(options_.from.text()),
                       ", so the run starts afresh"));
     }
-    if (group_.any(keeper_ != nullptr)) rehearse_save(group_, state_);
+    if (group_.any(files_ != nullptr)) rehearse_save(group_, state_);
     if (group_.any(!options_.initial_weights.empty())) {
       const std::string path = from_root(group_, [&] {
         if (options_.weights.empty())
@@ -83,15 +83,15 @@ class Resume {
       report_.load = load_file(group_, path, state_, load_options_, overwritten_).report;
     }
     on_root(group_, [&] {
-      if (keeper_ != nullptr) keeper_->started_fresh();
+      if (files_ != nullptr) files_->started_fresh();
     });
   }
 
   void load_first_whole(const Texts& candidates) {
     report_.skipped = texts_from_root(group_, [&] {
       Texts reasons;
-      if (keeper_ == nullptr) return reasons;
-      for (const Rejected& file : keeper_->unreadable()) reasons.push_back(file.reason);
+      if (files_ == nullptr) return reasons;
+      for (const Rejected& file : files_->unreadable()) reasons.push_back(file.reason);
       return reasons;
     });
     std::vector<Rejected> damaged;
@@ -117,7 +117,7 @@ class Resume {
     report_.step = loaded.report.step;
     report_.load = loaded.report;
     report_.changed_config = texts_from_root(group_, [&] {
-      if (keeper_ != nullptr) keeper_->resumed(loaded.report.path, loaded.summary, damaged);
+      if (files_ != nullptr) files_->resumed(loaded.report.path, loaded.summary, damaged);
       Texts paths;
       if (loaded.config.is_null()) return paths;
       // An older file may still have its secrets.
@@ -151,16 +151,16 @@ class Resume {
       } else {
         log_info(cat("starting at step 0 with the weights of ", quote(load->path)));
       }
-      if (keeper_ != nullptr && !report_.skipped.empty())
-        keeper_->journal().note_fallback(report_.skipped, load->path);
+      if (files_ != nullptr && !report_.skipped.empty())
+        files_->journal().note_fallback(report_.skipped, load->path);
     }
     if (!report_.changed_config.empty())
       log_warning("the config has changed: " + list_some(report_.changed_config));
-    if (keeper_ != nullptr) keeper_->journal().note_start(std::move(outcome));
+    if (files_ != nullptr) files_->note_start(outcome);
   }
 
   Group& group_;
-  Keeper* keeper_;
+  RunDirectory* files_;
   const State& state_;
   const RunOptions& run_options_;
   const ResumeOptions& options_;
@@ -171,7 +171,7 @@ class Resume {
 
 }  // namespace
 
-ResumeReport resume_run(Group& group, Keeper* keeper, const State& state,
+ResumeReport resume_run(Group& group, RunDirectory* files, const State& state,
                         const RunOptions& run_options, const ResumeOptions& options,
                         bool has_trained, std::set<std::string>& overwritten) {
   require_same(group, options.from.text(), "starting point");
@@ -179,13 +179,13 @@ ResumeReport resume_run(Group& group, Keeper* keeper, const State& state,
   launch.is_open = !has_trained;
   try {
     ResumeReport report =
-        Resume(group, keeper, state, run_options, options, overwritten).run(has_trained);
+        Resume(group, files, state, run_options, options, overwritten).run(has_trained);
     launch.is_open = false;
     overwritten.clear();
     return report;
   } catch (const Error& error) {
     launch.is_open = false;
-    if (keeper != nullptr) keeper->note_failed_resume(error.what());
+    if (files != nullptr) files->note_failed_resume(error.what());
     throw;
   }
 }

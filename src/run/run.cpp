@@ -5,19 +5,20 @@
 #include "base/directory.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "catalog/start.hpp"
 #include "comm/agreement.hpp"
-#include "io/settings.hpp"
 #include "run/checked_run.hpp"
 #include "run/interruptions.hpp"
 #include "run/resume.hpp"
 #include "run/saver.hpp"
 #include "run/schedule.hpp"
-#include "run/start.hpp"
 #include "state/names.hpp"
 #include "state/walk.hpp"
+#include "transfer/settings.hpp"
 
 namespace relight {
 
+using Kind = detail::Call::Kind;
 using detail::SaveKind;
 using detail::Votes;
 namespace vote = detail::vote;
@@ -50,7 +51,7 @@ class Run::Impl {
       : options_(std::move(options)),
         check_(detail::CheckedRun::if_asked(directory, options_)),
         off_(directory.empty()),
-        group_(detail::Group::open(comm)) {
+        group_(detail::Group::open(comm, {Kind::new_run})) {
     detail::StateAccess::launch(state) = std::make_shared<detail::Launch>();
     detail::StateAccess::tracked(state).push_back(
         {detail::cat(detail::reserved_name, ".train_state"), {}, [this](const Entry& entry) {
@@ -67,13 +68,14 @@ class Run::Impl {
 
   ResumeReport resume(ResumeOptions options) {
     const detail::LogPrefix prefix = log_prefix();
+    group().enter({Kind::resume, step});
     wait_for_save();
     interruptions_->renew_handlers();
     if (check_ && !detail::is_file(options.from)) options.from = Start::latest();
     ResumeReport report =
-        resume_run(group(), keeper_.get(), state, options_, options, step > 0, overwritten_);
+        resume_run(group(), files_.get(), state, options_, options, step > 0, overwritten_);
     improvements_.forget_steps();
-    if (keeper_) improvements_.note_best_saved(keeper_->best_metric());
+    if (files_) improvements_.note_best_saved(files_->best_metric());
     reported.clear();
     has_stepped_ = false;
     train_state.global_step = step = report.step;
@@ -112,20 +114,22 @@ class Run::Impl {
   void request_stop() { interruptions_->request_stop(); }
 
   bool stop_requested() {
-    note_ending(ending_of(detail::Ballot::count(group(), interruptions_->votes())));
+    group().enter({Kind::stop_requested, step});
+    note_ending(ending_of(count_votes(group(), interruptions_->votes())));
     return ending_ > Ending::stop_at_step;
   }
 
   std::optional<Saved> save() {
-    group();
+    group().enter({Kind::run_save, step});
     if (off_) return std::nullopt;
     wait_for_save();
     return save_now(SaveKind::requested);
   }
 
   int finish() {
-    take_reported();
     detail::Group& ranks = group();
+    ranks.enter({Kind::finish, step});
+    take_reported();
     const bool stopping = ending_ != Ending::finished;
     const bool done = !stopping || ending_ == Ending::requested;
     if (!off_) {
@@ -133,13 +137,13 @@ class Run::Impl {
         if (ranks.any(ranks.is_root() && wants_last_save()))
           save_now(stopping ? SaveKind::stopped : SaveKind::final);
       });
-      detail::on_root(ranks, [&] { keeper_->finished(step, done, ending_name()); });
+      detail::on_root(ranks, [&] { files_->finished(step, done, ending_name()); });
     }
     // A signal that came too late for this run is left for the next.
     if (stopping) interruptions_->acknowledge(vote::stop_signal);
     saver_.reset();
     detail::SaveMemory::of(state).staging.reset();
-    keeper_.reset();
+    files_.reset();
     check_.reset();
     // No rank returns before the lock is free, so that any of them may start the next job.
     group_->any(false);
@@ -166,9 +170,10 @@ class Run::Impl {
       // The job may change its working directory.
       if (keeps) directory_ = std::filesystem::absolute(directory);
       interruptions_ = std::make_unique<detail::Interruptions>(options_, directory_);
-      if (keeps) keeper_ = std::make_unique<detail::Keeper>(directory_, options_, group_->size());
+      if (keeps)
+        files_ = std::make_unique<detail::RunDirectory>(directory_, options_, group_->size());
     });
-    saver_ = std::make_unique<detail::Saver>(*group_, options_, keeper_.get(), state, train_state,
+    saver_ = std::make_unique<detail::Saver>(*group_, options_, files_.get(), state, train_state,
                                              improvements_);
     if (check_) check_->open(*group_, directory_);
     interruptions_->begin_step();
@@ -176,11 +181,12 @@ class Run::Impl {
 
   Votes vote_on_step(std::int64_t next) {
     detail::Group& ranks = group();
-    Votes own = interruptions_->end_step() | saver_->end_step() | (keeper_ ? schedule_.votes() : 0);
-    if (keeper_ && options_.save_on_improvement && improvements_.would_be_best(reported))
+    Votes own = interruptions_->end_step() | saver_->end_step() | (files_ ? schedule_.votes() : 0);
+    if (files_ && options_.save_on_improvement && improvements_.would_be_best(reported))
       own |= vote::improved;
     const bool is_due = schedule_.due(next, 0, next == options_.stop_at_step).has_value();
-    return ballot_.cast(ranks, own, is_due || saver_->in_flight() || options_.save_on_improvement);
+    return cast_votes(ranks, next, own,
+                      is_due || saver_->in_flight() || options_.save_on_improvement);
   }
 
   /// Much state, such as an optimizer's, exists only after the first step. It is no error yet,
@@ -299,7 +305,7 @@ class Run::Impl {
 
   /// Only on rank 0.
   [[nodiscard]] bool wants_last_save() const {
-    if (has_stepped_ || !keeper_ || !keeper_->would_abandon())
+    if (has_stepped_ || !files_ || !files_->would_abandon())
       return !is_saved_ || has_unsaved_metric_;
     // A job that went back only to evaluate.
     if (has_unsaved_metric_) {
@@ -343,14 +349,13 @@ class Run::Impl {
   std::unique_ptr<detail::Group> group_;
   // Only on rank 0.
   std::filesystem::path directory_;
-  std::unique_ptr<detail::Keeper> keeper_;
+  std::unique_ptr<detail::RunDirectory> files_;
 
   std::unique_ptr<detail::Interruptions> interruptions_;
   detail::Improvements improvements_{options_.keep};
   std::unique_ptr<detail::Saver> saver_;
 
   detail::Schedule schedule_{options_};
-  detail::Ballot ballot_;
   Ending ending_ = Ending::finished;
   bool stop_save_is_owed_ = false;
   std::set<std::string> overwritten_;

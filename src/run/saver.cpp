@@ -8,9 +8,9 @@ namespace relight::detail {
 SaveExtras Saver::prepare(SaveKind kind, const Metrics& metrics) {
   SaveExtras extras;
   const std::string message = from_root(group_, [&] {
-    const Keeper::Pending pending =
-        keeper_->prepare(train_state_.global_step, train_state_.epoch, kind, metrics);
-    extras = keeper_->extras(pending);
+    const RunDirectory::Pending pending =
+        files_->prepare(train_state_.global_step, train_state_.epoch, kind, metrics);
+    extras = files_->extras(pending);
     Packer out;
     out.put(pending.checkpoint.path.native()).put(pending.checkpoint.record.permanent);
     if (const auto& best = pending.best)
@@ -26,7 +26,7 @@ SaveExtras Saver::prepare(SaveKind kind, const Metrics& metrics) {
     train_state_.best_metric = saved_.best->metric;
     improvements_.note_best_saved(saved_.best->metric);
   }
-  if (keeper_ != nullptr && kind != SaveKind::recovery) improvements_.warn_of_lost_best();
+  if (files_ != nullptr && kind != SaveKind::recovery) improvements_.warn_of_lost_best();
   return extras;
 }
 
@@ -39,9 +39,9 @@ void Saver::noting_failure(const std::function<void()>& work) {
     work();
   } catch (const Error& error) {
     train_state_.best_metric = best_metric_before_;
-    if (keeper_ != nullptr) {
-      keeper_->note_failed_save(saved_.file.step, error.what());
-      improvements_.note_best_saved(keeper_->best_metric());
+    if (files_ != nullptr) {
+      files_->note_failed_save(saved_.file.step, error.what());
+      improvements_.note_best_saved(files_->best_metric());
     }
     throw;
   }

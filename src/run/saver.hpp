@@ -2,20 +2,20 @@
 
 #include "checkpoint/background_save.hpp"
 #include "run/improvements.hpp"
-#include "run/keeper.hpp"
+#include "run/run_directory.hpp"
 #include "run/votes.hpp"
 
 namespace relight::detail {
 
-/// Carries out a Run's saves, of which one may be in flight. It must not outlive the keeper.
+/// Carries out a Run's saves, of which one may be in flight. It must not outlive `files`.
 class Saver {
  public:
-  /// `keeper` is null but on rank 0.
-  Saver(Group& group, const RunOptions& options, Keeper* keeper, const State& state,
+  /// `files` is null but on rank 0.
+  Saver(Group& group, const RunOptions& options, RunDirectory* files, const State& state,
         TrainState& train_state, Improvements& improvements)
       : group_(group),
         options_(options),
-        keeper_(keeper),
+        files_(files),
         state_(state),
         train_state_(train_state),
         improvements_(improvements) {}
@@ -44,7 +44,7 @@ class Saver {
 
   Group& group_;
   const RunOptions& options_;
-  Keeper* keeper_;
+  RunDirectory* files_;
   const State& state_;
   TrainState& train_state_;
   Improvements& improvements_;

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/wire.hpp"
-#include "run/name_template.hpp"
+#include "catalog/name_template.hpp"
 #include "state/json.hpp"
 
 namespace relight::detail {

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "base/clock.hpp"
-#include "run/record.hpp"
+#include "catalog/record.hpp"
 #include "run/votes.hpp"
 
 namespace relight::detail {

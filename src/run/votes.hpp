@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <utility>
 
 #include "comm/group.hpp"
 
@@ -30,26 +29,21 @@ inline constexpr Votes stop_call = 1U << 10U;
 inline constexpr Votes improved = 1U << 11U;
 }  // namespace vote
 
-/// Counts the votes without making the ranks wait for each other in a step in which nothing is due.
-class Ballot {
- public:
-  /// Collective. All ranks' votes.
-  static Votes count(Group& group, Votes own) {
-    group.all_reduce({&own, 1}, Group::Reduction::bit_or);
-    return own;
-  }
+/// Collective. All ranks' votes.
+inline Votes count_votes(Group& group, Votes own) {
+  group.all_reduce({&own, 1}, Group::Reduction::bit_or);
+  return own;
+}
 
-  /// Collective. Counts only if `now`, or if some rank had a vote in the step before.
-  Votes cast(Group& group, Votes own, bool now) {
-    const bool was_called_for = !std::exchange(started_, true) || group.finish_any();
-    const bool counts = now || was_called_for || group.size() == 1;
-    const Votes all = counts ? count(group, own) : 0;
-    group.start_any((counts ? own & vote::slow_step : own) != 0);
-    return all;
-  }
-
- private:
-  bool started_ = false;
-};
+/// Collective. Counts only if `now`, or if some rank had a vote in the step before. So the ranks do
+/// not wait for each other in a step in which nothing is due.
+inline Votes cast_votes(Group& group, std::int64_t step, Votes own, bool now) {
+  const Call call{Call::Kind::end_step, step};
+  const bool counts = group.was_flagged() || now;
+  if (counts) group.enter(call);
+  const Votes all = counts ? count_votes(group, own) : 0;
+  group.pass(call, (counts ? own & vote::slow_step : own) != 0);
+  return all;
+}
 
 }  // namespace relight::detail

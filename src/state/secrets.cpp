@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <initializer_list>
+#include <utility>
 
 namespace relight::detail {
 namespace {
@@ -160,8 +161,13 @@ bool is_secret_name(std::string_view name) {
                  "credentials", "creds", "sig", "signature", "pat", "sas", "jwt", "webhook"})) {
     return true;
   }
-  if (last == "tokens" || last == "keys")
-    return is_one_of(kind, {"api", "access", "auth", "secret"});
+  // Such as `hf_token_read` and `secret_key_base`, but not a file that holds one.
+  const bool is_place = is_one_of(last, {"file", "path", "dir", "name", "env", "id", "url"});
+  for (std::size_t i = 1; i < words.size() && !is_place; ++i) {
+    if (is_one_of(words[i], {"token", "tokens", "key", "keys"}) &&
+        is_one_of(words[i - 1], {"api", "access", "auth", "secret", "hf", "hub", "private"}))
+      return true;
+  }
   return (last.ends_with("token") || last.ends_with("key") || last == "pass") &&
          !is_harmless_kind(kind);
 }
@@ -187,7 +193,16 @@ std::string without_secrets(const std::string& text) {
 
 Words without_secrets(Words words) {
   bool is_value = false;
+  bool takes_several = false;
+  bool is_login = false;
   for (std::string& word : words) {
+    const bool is_another = takes_several && !word.starts_with('-');
+    if (is_another ||
+        (std::exchange(is_login, word == "--user" || word == "-u") && word.find(':') != nowhere)) {
+      word = hidden;
+      is_value = false;
+      continue;
+    }
     const std::size_t equals = word.find('=');
     const std::string name = word.substr(0, equals);
     const bool is_named = std::ranges::all_of(name, is_in_name) && is_secret_name(name);
@@ -201,6 +216,7 @@ Words without_secrets(Words words) {
     // Some parsers take `api.token VALUE`, with no dashes. A bare `token` is likelier a choice.
     is_value = is_named && equals == nowhere && word != hidden &&
                (is_flag(word) || words_of(word).size() > 1);
+    takes_several = is_value && word.ends_with('s');
   }
   return words;
 }

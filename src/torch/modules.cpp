@@ -20,11 +20,11 @@ void declare_frozen(const torch::OrderedDict<std::string, at::Tensor>& parameter
 
 /// A whole model in evaluation mode is being validated, which says nothing about its training.
 void declare_modes(const torch::nn::Module& module, const Entry& entry) {
+  if (!module.is_training() && !wants_settings(entry)) return;
   const auto parts = module.named_modules("", /*include_self=*/false);
   Flags evaluating{.name = "evaluating"};
   for (const auto& item : parts) {
-    if (module.is_training())
-      (item.value()->is_training() ? evaluating.unset : evaluating.set).push_back(item.key());
+    (item.value()->is_training() ? evaluating.unset : evaluating.set).push_back(item.key());
   }
   for (const std::string& key : declare_flags(entry, std::move(evaluating))) {
     entry.on_loaded([part = parts[key], wanted = !parts[key]->is_training()] {

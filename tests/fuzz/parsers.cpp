@@ -6,10 +6,10 @@
 #include "base/environment.hpp"
 #include "base/text.hpp"
 #include "base/wire.hpp"
-#include "exchange/safetensors.hpp"
+#include "catalog/catalog.hpp"
+#include "convert/safetensors.hpp"
 #include "format/sealed_file.hpp"
 #include "relight/relight.hpp"
-#include "run/catalog.hpp"
 #include "run/config_text.hpp"
 #include "state/json.hpp"
 #include "state/tensor_bytes.hpp"
@@ -134,11 +134,11 @@ void fuzz_values(std::string_view input) {
 void fuzz_safetensors(std::string_view input) {
   Unpacker in(input);
   const auto data_bytes = in.get<std::uint8_t>();
-  const auto tensors = exchange::parse_safetensors_header(input.substr(1), data_bytes);
-  for (const exchange::SafeTensor& tensor : tensors)
+  const auto tensors = convert::parse_safetensors_header(input.substr(1), data_bytes);
+  for (const convert::SafeTensor& tensor : tensors)
     expect(Extent{tensor.offset, byte_count(tensor.dtype, tensor.shape)}.ends_by(data_bytes));
-  const std::string header = exchange::encode_safetensors_header(tensors);
-  expect(exchange::parse_safetensors_header(header.substr(8), data_bytes).size() == tensors.size());
+  const std::string header = convert::encode_safetensors_header(tensors);
+  expect(convert::parse_safetensors_header(header.substr(8), data_bytes).size() == tensors.size());
 }
 
 void fuzz_overrides(std::string_view input) {

@@ -78,7 +78,7 @@ def assert_exact(program, directory, stops=(2, 3)):
     straight = Launch(directory / "straight")
     expected = straight(program)
     result, told, report = with_stops(program, directory / "stopped", stops)
-    assert straight.told + told == []
+    assert not straight.told + told, straight.told + told
     assert report.resumed and report.load.exact
     assert_close(plain(result), plain(expected), rtol=0, atol=0, equal_nan=True)
     return result

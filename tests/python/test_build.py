@@ -6,7 +6,7 @@ import subprocess
 
 from jobs import BIN, ROOT
 
-FOLDERS = ["base", "comm", "state", "rng", "data", "format", "io", "checkpoint", "run"]
+FOLDERS = "base comm state rng data format transfer mpi checkpoint catalog run convert".split()  # noqa: SIM905
 
 
 def test_a_serial_hdf5_is_refused(tmp_path):
@@ -37,7 +37,7 @@ def test_a_folder_includes_only_those_before_it():
             included = set(re.findall(r'#include "(\w+)/', text))
             assert included <= {"relight", *FOLDERS[: position + 1]}, source
             calls_mpi = re.search(r"\bMPI_[A-Z][a-z_]+\(", text)
-            assert not calls_mpi or folder == "comm" or source.name == "collective.cpp", source
+            assert not calls_mpi or folder == "mpi", source
 
 
 def test_a_user_who_may_not_install_is_told_the_one_command():

@@ -28,14 +28,14 @@ def hit_each_call(tmp_path, io, fault, rank, ranks=2, env=None):
 
 
 @pytest.mark.parametrize("io", MODES)
-def test_f1_sigkill_of_rank_0_at_any_call_leaves_the_old_or_the_new_whole(tmp_path, io):
+def test_sigkill_of_rank_0_at_any_call_leaves_the_old_or_the_new_whole(tmp_path, io):
     jobs, versions = hit_each_call(tmp_path, io, "kill", 0)
     assert all(job.returncode != 0 for job in jobs)
     assert set(versions) == {1, 2} and versions == sorted(versions)
 
 
 @pytest.mark.parametrize("io", ["direct", "collective"])
-def test_f1_sigkill_of_another_rank_never_commits(tmp_path, io):
+def test_sigkill_of_another_rank_never_commits(tmp_path, io):
     jobs, versions = hit_each_call(tmp_path, io, "kill", 1)
     assert all(job.returncode != 0 for job in jobs)
     assert set(versions) == {1}
@@ -67,7 +67,7 @@ def test_a_hang_in_mpi_io_aborts_the_job_with_a_message(tmp_path):
 
 
 @pytest.mark.parametrize("io", MODES)
-def test_f2_a_file_system_that_really_fills(tmp_path, io):
+def test_a_file_system_that_really_fills(tmp_path, io):
     mount = 'mount -t tmpfs -o size=3m small "$0" && exec "$@"'
     prefix = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, tmp_path]
     if subprocess.run([*prefix, "true"], capture_output=True).returncode != 0:

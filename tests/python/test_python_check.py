@@ -49,7 +49,7 @@ def test_the_cpp_example_passes(tmp_path):
 # With SABOTAGE, one of the library's fixes is taken away. The program itself stays sound.
 TRAINING = """
 import os, torch, relight
-from relight._adapters.torch import gradients, module_notes, optimizers
+from relight._adapters.torch import gradients, module_attributes, module_notes, optimizers
 exec(os.environ.get("SABOTAGE", ""))
 
 class Counting(torch.nn.Linear):
@@ -84,7 +84,7 @@ FIXES = {
     "none": "",
     "gradients": "gradients._save = lambda *_: None",
     "requires_grad": "module_notes.declare_frozen = lambda *_: None",
-    "attributes": "module_notes.declare_module_attributes = lambda *_: set()",
+    "attributes": "module_attributes.declare = lambda *_: {}",
     "inner optimizer": "optimizers._Declaration._inner_optimizers = lambda _: {}",
 }
 

@@ -180,3 +180,29 @@ def test_a_dataset_that_grows_is_named(tmp_path):
 
     (launch := Launch(tmp_path))(program)
     assert "now has 4 samples" in launch.told[0]
+
+
+@pytest.mark.parametrize("kind", ["relight", "generator", "persistent"])
+def test_an_untracked_loader_is_named_when_a_step_is_an_epoch(tmp_path, kind):
+    def program(launch):
+        options = {
+            "generator": {"generator": torch.Generator()},
+            "persistent": {"num_workers": 1, "persistent_workers": True},
+        }
+        ours = relight.DataLoader(Numbers(), global_batch=2)
+        loader = data.DataLoader(Numbers(), 2, True, **options[kind]) if kind in options else ours
+        weight = torch.zeros(1, requires_grad=True)
+        launch.start(seen=(seen := []), weight=weight)
+        for _ in launch.steps(4):
+            for batch in loader:
+                seen.append(batch)
+                torch.optim.SGD([weight]).step()
+        return seen
+
+    assert_told(program, tmp_path, "DataLoader")
+
+
+def test_an_epoch_that_is_cut_short_counts_as_done():
+    loader = relight.DataLoader(Numbers(), global_batch=2, order="sequential")
+    assert [next(iter(loader)).tolist() for _ in loader.epochs(2)] == [[0, 1], [0, 1]]
+    assert loader.epoch == 2

@@ -121,6 +121,38 @@ run.resume(), run.end_step(), run.finish()
     assert b"hush" not in written and b"@host/corpus" in written and b"0.125" in written
 
 
+WAITING = """
+import os, sys, time, torch.distributed as dist, relight
+dist.init_process_group("gloo")
+relight.set_log_handler(lambda _, line: "waited" in line and (print(line, flush=True), os._exit(3)))
+run = relight.Run(sys.argv[1])
+run.save() if dist.get_rank() == 0 else time.sleep(250)
+"""
+
+
+def test_a_rank_says_what_it_waits_for(tmp_path):
+    (program := tmp_path / "waiting.py").write_text(WAITING)
+    done = job("torchrun", 2, program, tmp_path / "run")
+    assert "rank 0 has waited for" in done.stdout and "in save at step 0" in done.stdout
+
+
+LEAVING = """
+import sys, torch, relight
+from mpi4py import MPI
+model = torch.nn.Linear(300, 300)
+state = {"model": model, "sgd": torch.optim.SGD(model.parameters())}
+relight._run.checkpoint._PATIENCE_SECONDS = 1
+pending = relight.save_async(sys.argv[1], state, overlapped=True, comm=MPI.COMM_WORLD)
+sys.exit(2) if MPI.COMM_WORLD.rank == 1 else MPI.COMM_WORLD.recv()
+"""
+
+
+def test_a_rank_that_leaves_during_an_overlapped_save_ends_the_job(tmp_path):
+    done = job("mpirun", 2, "-c", LEAVING, tmp_path / "a.h5")
+    assert done.returncode != 0 and "others have not reached their fence" in done.stderr
+    assert not (tmp_path / "a.h5").exists()
+
+
 def test_under_torchrun_one_rank_may_ask_alone():
     code = """
 import relight, torch.distributed as dist

@@ -84,6 +84,28 @@ class Adapters(nn.Module):
         return {name: p.detach().clone() for name, p in self.named_parameters() if p.requires_grad}
 
 
+class RunningMean:
+    def __init__(self):
+        self.total, self.count = np.zeros(4, np.float32), 0
+
+
+class Helped(nn.Linear):
+    """Has a helper, a bank that is written through `.data`, and things that each pass makes."""
+
+    def __init__(self):
+        super().__init__(4, 4)
+        self.mean, self.bank = RunningMean(), torch.zeros(100_000, 4)
+
+    def forward(self, x):
+        self.mean.total += x[0].numpy()
+        self.mean.count += 1
+        self.bank.data[self.mean.count] = x[1]
+        self.register_buffer("mask", x[2] > 0, persistent=False)
+        self.posterior = torch.distributions.Normal(x, 1)
+        torch.func.vmap(lambda row: setattr(self, "leaked", row) or row)(x)
+        return super().forward(x - torch.tensor(self.mean.total) + self.bank.sum(0)) * self.mask
+
+
 def checkpointed():
     from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 
@@ -102,12 +124,14 @@ MODULES = {
     "attributes": Counting,
     "recurrent state": Recurrent,
     "buffers": Buffered,
+    "helpers": Helped,
     "partial state_dict": Adapters,
     "lazy": lambda: nn.Sequential(nn.LazyLinear(3), nn.LazyBatchNorm1d(), nn.LazyLinear(2)),
     "checkpointed": checkpointed,
     "observer": observed,
     "spectral norm": lambda: nn.utils.spectral_norm(nn.Linear(4, 4)),
     "parametrized": lambda: nn.utils.parametrizations.weight_norm(nn.Linear(4, 4)),
+    "scripted": lambda: torch.jit.script(nn.Sequential(two_layers(), nn.BatchNorm1d(4))),
     "transformer": lambda: nn.TransformerEncoderLayer(4, 2, 8),
 }
 
@@ -123,9 +147,10 @@ def test_a_module_resumes_exactly(tmp_path, name):
     [
         lambda model: model[0].requires_grad_(not model[0].weight.requires_grad),
         lambda model: model[1].eval(),
+        lambda model: model.eval(),
         lambda model: setattr(model[1], "p", 0.1),
     ],
-    ids=["unfreezing", "mode", "attribute"],
+    ids=["unfreezing", "mode", "whole mode", "attribute"],
 )
 def test_what_the_loop_has_changed_comes_back(tmp_path, change):
     def program(launch):
@@ -206,6 +231,34 @@ def test_a_tensor_that_is_not_saved_and_differs_is_named(tmp_path, kind, key):
         return trained(launch, model)
 
     assert_told(program, tmp_path, key)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: model[0].register_forward_hook(lambda *call: call[2] / 2),
+        lambda model: model[0].weight.register_hook(torch.neg),
+        lambda model: model.__setitem__(1, nn.Tanh()),
+    ],
+    ids=["hook", "hook on a weight", "submodule"],
+)
+def test_a_change_in_training_that_cannot_be_stored_is_named(tmp_path, change):
+    def program(launch):
+        return trained(launch, model := two_layers(), each=lambda step: step == 1 and change(model))
+
+    assert_told(program, tmp_path, "cannot be stored")
+
+
+def test_a_hook_that_each_launch_adds_gets_no_warning(tmp_path):
+    def program(launch):
+        model, hooks = Counting(), []
+
+        def add_hook(_):
+            hooks[:] = hooks or [model.register_forward_hook(lambda *_: None)]
+
+        return trained(launch, model, each=add_hook)
+
+    assert_exact(program, tmp_path)
 
 
 def test_a_flag_is_not_restored_without_what_it_stands_for(tmp_path):

@@ -214,7 +214,7 @@ def with_settings(rate, length, limit, choice):
         model = two_layers()
         optimizer = SGD(model.parameters(), lr=rate)
         scheduler = lr_scheduler.CosineAnnealingLR(optimizer, length)
-        progress = {"limit": limit, "seen": 0, "name": f"run-{rate}"}
+        progress = {"limit": limit, "seen": 0, "name": f"run-2026-{rate}"}
         objects = {"model": model, "sgd": optimizer, "schedule": scheduler, "progress": progress}
         launch.start({"settings": choice}, flags=argparse.Namespace(size=limit), **objects)
         found = [optimizer.param_groups[0]["lr"], scheduler.T_max, dict(progress)]
@@ -232,7 +232,7 @@ def test_a_changed_setting_is_named_at_every_launch_and_the_user_chooses(tmp_pat
     for stop in (2, 3):
         launch = Launch(tmp_path, stop + 1)
         _, length, progress = launch(with_settings(0.25, 40, 8, "saved"))
-        assert (length, progress) == (4, {"limit": 7, "seen": stop, "name": "run-0.5"})
+        assert (length, progress) == (4, {"limit": 7, "seen": stop, "name": "run-2026-0.5"})
         assert launch.report.load.exact and "T_max was 4 and is now 40" in launch.told[0]
         assert launch.report.load.overwritten_settings == [
             "flags.size was 7 and is now 8",

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "run/catalog.hpp"
+#include "catalog/catalog.hpp"
 #include "support/helpers.hpp"
 
 namespace relight::testing {

@@ -79,12 +79,12 @@ class Trial {
 };
 
 int verdict_named(const std::string& name) {
-  const std::map<std::string, int> verdicts = {{"ENOSPC", ENOSPC},
-                                               {"EDQUOT", EDQUOT},
-                                               {"EIO", EIO},
-                                               {"EINTR", EINTR},
-                                               {"short", Intercept::short_write}};
-  return verdicts.at(name);
+  const std::map<std::string, int> reduced = {{"ENOSPC", ENOSPC},
+                                              {"EDQUOT", EDQUOT},
+                                              {"EIO", EIO},
+                                              {"EINTR", EINTR},
+                                              {"short", Intercept::short_write}};
+  return reduced.at(name);
 }
 
 }  // namespace

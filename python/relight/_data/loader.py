@@ -7,6 +7,7 @@ from .. import _core
 from .._adapters.generators import DeclaredGenerators
 from .._launch.world import Comm
 from .._state.walk import Walk
+from .inspection import attributes_in
 from .sampler import Order, Position, Tail, draw
 from .streams import Streams
 
@@ -87,8 +88,8 @@ class DataLoader(Position):
         )
 
     def _scalars(self) -> dict[str, Any]:
-        held = getattr(self.dataset, "__dict__", {}) if self._has_workers else {}
-        return {name: repr(value) for name, value in held.items() if type(value) in _SCALARS}
+        held = attributes_in({"dataset": self.dataset}) if self._has_workers else ()
+        return {path: repr(one) if type(one) in _SCALARS else type(one) for path, one in held}
 
     def _declare(self, entry: _core.Entry, walk: Walk) -> None:
         super()._declare(entry, walk)
@@ -105,7 +106,7 @@ class DataLoader(Position):
         stale = self._scalars().items() - self._as_workers_see_it.items()
         if stale and self._expected:
             entry.note_gap(
-                f"the dataset's {min(stale)[0]} has changed since the workers of {entry.label} "
+                f"{min(path for path, _ in stale)} has changed since the workers of {entry.label} "
                 "started, and only those of a resumed job would see that"
             )
 

@@ -57,7 +57,10 @@ class Position(abc.ABC):
         """
         self._counts_epochs = True
         try:
-            yield from range(self.epoch - self._has_loop_to_end, count)
+            for epoch in range(self.epoch - self._has_loop_to_end, count):
+                yield epoch
+                while self.epoch == epoch:  # the inner loop was left early
+                    self._core.skip()
         finally:
             self._counts_epochs = False
 
@@ -81,7 +84,10 @@ class Position(abc.ABC):
         self._has_loop_to_end = False
         torch = sys.modules.get("torch")
         if torch is None or torch.is_grad_enabled():  # else it serves a validation
-            usage.note_use(self)
+            details = usage.note_use(self).details
+            if details.get("steps", usage.steps) != usage.steps and self._core.position[1]:
+                details["trains"] = True
+            details["steps"] = usage.steps
 
     def _declare(self, entry: _core.Entry, walk: Walk) -> None:
         usage.use_of(self).is_tracked = True
@@ -135,11 +141,12 @@ class _Adapter(registry.Adapter):
 
 
 def _name_untracked(entry: _core.Entry, walk: Walk) -> None:
-    """One that is read in whole epochs between the steps is taken for a validation's."""
+    """One that is read in whole epochs between an optimizer's steps is taken for a validation's."""
     for thing in usage.untracked_since(walk.launch.since) if walk.launch else ():
         if not isinstance(thing, Position) or id(thing) in usage.reachable_from(walk.holders):
             continue
-        if thing._core.position[1] or thing._epoch_of_loop is not None:
+        trains = usage.use_of(thing).details.get("trains")
+        if trains or thing._core.position[1] or thing._epoch_of_loop is not None:
             entry.note_gap(f"a relight.{type(thing).__name__} is in use and is not tracked")
 
 

@@ -5,7 +5,6 @@ import functools
 import os
 import random
 import signal
-import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -19,6 +18,7 @@ from .._adapters.generators import Generators
 from .._adapters.torch.process import TorchGenerator
 from .._errors import UsageError
 from .._state.registry import adapter_for
+from .inspection import attributes_in
 from .streams import StreamBatches
 
 _PASSED_ON = {
@@ -41,18 +41,11 @@ def _leaving_no_trace() -> Iterator[None]:
         torch.set_rng_state(states[2])
 
 
-def _generators_in(held: dict[str, Any], depth: int = 4) -> Iterator[tuple[str, Any]]:
-    for path, thing in held.items():
-        if isinstance(adapter := adapter_for(thing), Generators):
-            if thing is not torch.default_generator and thing is not np.random.mtrand._rand:
-                yield path, (thing, adapter, adapter.checksum(thing))
-        elif depth and not isinstance(thing, type | types.ModuleType):
-            items = (
-                enumerate(thing[:16])
-                if type(thing) in (list, tuple)
-                else getattr(thing, "__dict__", {}).items()
-            )
-            yield from _generators_in({f"{path}.{name}": item for name, item in items}, depth - 1)
+def _generators_in(held: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    for path, thing in attributes_in(held):
+        is_global = thing is torch.default_generator or thing is np.random.mtrand._rand
+        if isinstance(adapter := adapter_for(thing), Generators) and not is_global:
+            yield path, (thing, adapter, adapter.checksum(thing))
 
 
 class _Batches(data.Dataset[Any]):

@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 import torch.distributed as dist
 
@@ -87,10 +88,10 @@ class Channel:
         for work in works:
             work.wait()
 
-    def start_any(self, flag: bool) -> Callable[[], bool]:
-        vote = torch.tensor(flag, dtype=torch.uint8, device="cpu")
-        work = self.group.allreduce(vote, dist.ReduceOp.MAX)
-        return lambda: work.wait() and bool(vote)
+    def start_maximum(self, numbers: list[int]) -> Callable[[], list[int]]:
+        tensor = torch.from_numpy(array := np.array(numbers, np.int64))
+        work = self.group.allreduce(tensor, dist.ReduceOp.MAX)
+        return lambda: work.wait() and array.tolist()
 
     def for_background(self) -> "BackgroundChannel":
         if self._idle:

@@ -36,6 +36,9 @@ class _Memory:
             self.core.forget_tracked()
 
 
+_PATIENCE_SECONDS = 30
+"""For the commit of an overlapped save at exit, once its data is written."""
+
 _memories: dict[tuple[int, int], _Memory] = {}
 
 
@@ -55,6 +58,10 @@ def _finish_pending() -> None:
         pending, memory.pending = memory.pending, None
         try:
             if pending and not pending._was_waited_for and (ranks == 1 or not _has_raised()):
+                if ranks > 1 and pending._hook and not pending._core.ends_within(_PATIENCE_SECONDS):
+                    raise UsageError(
+                        "this rank is leaving, and others have not reached their fence"
+                    )
                 pending.wait()
         except Error as error:
             print(f"relight: the last save failed: {error}", file=sys.stderr)

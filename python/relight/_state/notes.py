@@ -26,6 +26,13 @@ class Launch:
             self._taken[key] = take()
         return self._taken.get(key)
 
+    def after_first_step(self, entry: Entry, topic: str, take: Callable[[], T]) -> T:
+        """The same for the first save, or trial of one, which a Run makes after its first step."""
+        key = (entry.label, "later " + topic)
+        if key not in self._taken:
+            self._taken[key] = take()
+        return self._taken[key]  # type: ignore[no-any-return]
+
 
 def exchange_note(entry: Entry, topic: str, note: Any, is_common: bool = False) -> Any:
     """Saves `note` unless it is None, or returns the one that the file has for this rank.

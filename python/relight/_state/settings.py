@@ -9,7 +9,8 @@ from .scalars import ORDER, TAG, tag_of
 _MOST = 1000
 _LONGEST = 200
 """Of a list's text. A longer one is data."""
-_FOLLOW_OTHERS = {"_last_lr", "params", "param_names", ORDER}
+_NO_SETTINGS = {"_last_lr", "params", "param_names", "pid", "port", ORDER}
+_DIGITS_OF_AN_ID = 3
 _LARGEST_CHOSEN_SEED = 1 << 16
 
 Slots = dict[str, tuple[Any, Any]]
@@ -40,7 +41,7 @@ def _may_be_chosen(name: str, value: Any, is_flag: bool) -> bool:
         return False
     text = repr(value)
     if isinstance(value, str) or "Path'" in text:
-        return len(text) <= _LONGEST and (is_flag or not any(map(str.isdigit, text)))
+        return len(text) <= _LONGEST and (is_flag or sum(map(str.isdigit, text)) < _DIGITS_OF_AN_ID)
     return len(text) <= _LONGEST and f"{TAG}part" not in text
 
 
@@ -54,7 +55,7 @@ class _Search:
         for name, (container, index) in (_named_items(live) or {}).items():
             if self._left == 0:
                 return
-            if name in _FOLLOW_OTHERS:
+            if name in _NO_SETTINGS:
                 continue
             value, slot = container[index], saved.get(name)
             loaded = [slot[0][slot[1]]] if slot else []

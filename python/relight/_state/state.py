@@ -1,6 +1,7 @@
 """The objects that a checkpoint holds, by name."""
 
 import contextlib
+import dataclasses
 import functools
 import weakref
 from collections.abc import Iterator, MutableMapping
@@ -8,9 +9,11 @@ from typing import Any
 
 from .. import _core
 from .._errors import IncompatibleError, UsageError
-from . import layouts, registry
-from .assign import can_take
+from . import layouts, registry, usage
+from .assign import can_take, is_mutable
+from .attributes import Attributes, declare_attributes
 from .decoder import Later
+from .encoder import other_attributes_of
 from .notes import Launch
 from .walk import Walk, members
 from .wrappers import PerRank
@@ -21,6 +24,20 @@ _ARRAYS = "relight.numpy"
 
 def _is_array(thing: object) -> bool:
     return registry.adapter_for(thing) is registry.arrays["array"]
+
+
+def _declare_helpers(record: Any, entry: _core.Entry, walk: Walk) -> None:
+    """The objects that a dataclass holds beside its fields, and that its value has left out."""
+    if others := other_attributes_of(record):
+        attributes = Attributes(
+            type(record),
+            is_collaborator=lambda one: (
+                bool(registry.adapter_for(one)) and hasattr(one, "state_dict")
+            ),
+        )
+        attributes.add("", record, others)
+        attributes.values = {path: one for path, one in attributes.values.items() if "." in path}
+        declare_attributes(attributes, entry, walk)
 
 
 class State:
@@ -93,7 +110,10 @@ class State:
         if live is None and name in self._arrays:
             loaded = walk.load_new(entry, "array")
         else:
-            loaded = walk.declare(live, entry)
+            with usage.declaring():
+                loaded = walk.declare(live, entry)
+        if dataclasses.is_dataclass(live) and is_mutable(live) and not walk.generators_only:
+            _declare_helpers(live, entry, walk)
         if not entry.loading:
             return
         if not self._may_rebind and not isinstance(loaded, Later) and not can_take(live, loaded):

@@ -20,6 +20,9 @@ class Use:
 # By id, since the objects need not be hashable.
 _uses: dict[int, Use] = {}
 _pauses: list[None] = []
+_declarations: list[None] = []
+steps = 0
+"""Of all optimizers, in training."""
 
 
 def use_of(thing: object) -> Use:
@@ -36,14 +39,34 @@ def note_use(thing: object) -> Use:
     return use
 
 
+def note_step() -> bool:
+    """Returns whether it is one of the training."""
+    global steps
+    steps += not _pauses
+    return not _pauses
+
+
 @contextlib.contextmanager
-def paused() -> Iterator[None]:
-    """For work that is not training."""
-    _pauses.append(None)
+def _counted_in(scopes: list[None]) -> Iterator[None]:
+    scopes.append(None)
     try:
         yield
     finally:
-        _pauses.pop()
+        scopes.pop()
+
+
+def paused() -> contextlib.AbstractContextManager[None]:
+    """For work that is not training."""
+    return _counted_in(_pauses)
+
+
+def declaring() -> contextlib.AbstractContextManager[None]:
+    """For the time in which a tracked object gives its state."""
+    return _counted_in(_declarations)
+
+
+def is_declaring() -> bool:
+    return bool(_declarations)
 
 
 def all_uses() -> list[Use]:

@@ -90,7 +90,7 @@ def _trained_in(tracked: Iterable[object]) -> set[int]:
         id(tensor)
         for optimizer in members(tracked, depth=2)
         if isinstance(optimizer, torch.optim.Optimizer)
-        for group in optimizer.param_groups
+        for group in getattr(optimizer, "param_groups", ())
         for parameter in group["params"]
         if not torch.nn.parameter.is_lazy(parameter)
         for tensor in (parameter, parameter._base)

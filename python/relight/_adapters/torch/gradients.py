@@ -31,7 +31,7 @@ def _parameters(walk: Walk) -> dict[str, Any]:
         candidates = [
             one
             for held in declared.optimizers
-            for group in held.param_groups
+            for group in getattr(held, "param_groups", ())
             for one in group["params"]
         ]
     places = ((declared.place_of(one), one) for one in candidates if one.is_leaf)

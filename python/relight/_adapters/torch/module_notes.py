@@ -7,18 +7,11 @@ from typing import Any
 import torch
 
 from ..._core import Entry
-from ..._state.attributes import Attributes, declare_attributes
 from ..._state.notes import exchange_note
 from ..._state.walk import Walk
-from . import dtensors, views
-from .origins import is_torchs
+from . import dtensors, steps, views
 
 Parts = list[tuple[str, str, Any]]
-
-_OF_EVERY_MODULE = frozenset(vars(torch.nn.Module()))
-_SET_BY_TORCH = ("__", "_dynamo", "_compiled_", "_fsdp", "_is_fsdp")
-_WRAPPERS = ("torch.distributed", "torch.nn.parallel", "torch._dynamo")
-_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
 def declare_frozen(parts: Parts, entry: Entry) -> None:
@@ -36,80 +29,24 @@ def declare_frozen(parts: Parts, entry: Entry) -> None:
 
 
 def declare_modes(parts: Parts, entry: Entry) -> None:
-    """A whole model in evaluation mode is being validated, which says nothing of its training."""
-    modules = {name[:-1]: part for _, name, part in parts[1:] if parts[0][2].training}
+    """A module that trains and is now in evaluation mode is being validated, which says nothing."""
+    module = parts[0][2]
+    was_training = steps.watch_mode(module)
+    if was_training and not (module.training or entry.loading or entry.launching):
+        return
+    modules = {name[:-1]: part for _, name, part in parts}
     evaluating = [name for name, part in modules.items() if not part.training]
     training = list(modules.keys() - evaluating) if entry.loading else []
     for name in entry.flags("evaluating", evaluating, training, ""):
         entry.on_loaded(functools.partial(setattr, modules[name], "training", name in evaluating))
 
 
-def _own_attributes(part: Any) -> dict[str, Any]:
-    held = vars(part)
-    names = held.keys() - _OF_EVERY_MODULE
-    if not is_torchs(part):
-        return {name: held[name] for name in names if not name.startswith(_SET_BY_TORCH)}
-    if type(part).__module__.startswith(_WRAPPERS):
-        return {}
-    # A hook computes such a weight anew for each pass.
-    computed = (
-        {key.rpartition("_")[0] for key in part._parameters} if part._forward_pre_hooks else ()
-    )
-    return {name: held[name] for name in names if name[:1] != "_" and name not in computed}
-
-
-def _other_buffers(parts: Parts) -> dict[str, Any]:
-    return {
-        name + key: part._buffers.get(key)
-        for _, name, part in parts
-        for key in part._non_persistent_buffers_set
-    }
-
-
-def declare_module_attributes(parts: Parts, entry: Entry, walk: Walk) -> set[str]:
-    """Buffers that are not persistent count too. Returns the paths of those that are stored."""
-    if not (walk.launch or entry.loading):
-        return set()
-    values = {
-        name + key: value for _, name, part in parts for key, value in _own_attributes(part).items()
-    }
-    buffers = _other_buffers(parts)
-
-    @functools.cache
-    def saved_memory() -> set[int]:
-        return views.memory_of(item for _, _, part in parts for item in _held_by(part))
-
-    def is_saved_elsewhere(array: Any) -> bool:
-        return bool(views.memory_of([array]) & saved_memory())
-
-    owners = {name: part for _, name, part in parts}
-
-    def put(path: str, value: Any) -> None:
-        name = path.rpartition(".")[2]
-        if (owner := owners.get(path.removesuffix(name))) is not None:
-            (owner._buffers if name in owner._buffers else vars(owner))[name] = value
-
-    hooks = sum(len(vars(part)[kind]) for _, _, part in parts for kind in _HOOKS)
-    attributes = Attributes(values | buffers, put, type(parts[0][2]), is_saved_elsewhere, hooks)
-    return declare_attributes(attributes, entry, walk)
-
-
-def _held_by(part: Any) -> list[torch.Tensor]:
-    buffers = (
-        one for key, one in part._buffers.items() if key not in part._non_persistent_buffers_set
-    )
-    return [one for one in (*part._parameters.values(), *buffers) if one is not None]
-
-
-def declare_left_out(parts: Parts, frozen: dict[str, Any], stored: set[str], entry: Entry) -> None:
-    """The checksums of the tensors that the program makes anew at each launch.
-
-    They are the buffers that are not persistent, and `frozen` weights that a `state_dict` omits.
-    """
+def declare_left_out(others: dict[str, Any], entry: Entry) -> None:
+    """The checksums of the tensors among `others`, which the program makes anew at each launch."""
     tensors = {
         key: tensor
-        for key, tensor in (_other_buffers(parts) | frozen).items()
-        if key not in stored and tensor is not None and views.is_addressable(tensor)
+        for key, tensor in others.items()
+        if isinstance(tensor, torch.Tensor) and views.is_data(tensor)
     }
     checksums = (
         None if entry.loading else {key: views.checksum(one) for key, one in tensors.items()}

@@ -11,7 +11,7 @@ from ..._state import registry
 from ..._state.notes import exchange_versions
 from ..._state.walk import Walk
 from ..._state.wrappers import Renamed
-from . import module_keys, module_notes, views
+from . import module_attributes, module_keys, module_notes, views
 from .declared import Declared
 from .module_loading import ModuleLoad, declare_item
 from .module_notes import Parts
@@ -140,13 +140,13 @@ def _declare_notes(
     module_notes.declare_frozen(parts, entry)
     module_notes.declare_modes(parts, entry)
     module_notes.note_unreduced_gradients(parts, entry)
-    stored = module_notes.declare_module_attributes(parts, entry, walk)
+    unchanged = module_attributes.declare(parts, entry, walk)
     frozen = {
         name: one
         for name, one in left_out.items()
         if not one.requires_grad and not entry[name].is_stored()
     }
-    module_notes.declare_left_out(parts, frozen, stored, entry)
+    module_notes.declare_left_out(unchanged | frozen, entry)
     return module_notes.declare_regrown(parts, entry, walk)
 
 

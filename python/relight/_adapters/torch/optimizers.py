@@ -29,6 +29,7 @@ def _speaks_for_itself(optimizer: Any) -> bool:
     """Whether it may hold more than groups, and state for each parameter."""
     return (
         type(optimizer).state_dict is not torch.optim.Optimizer.state_dict
+        or not hasattr(optimizer, "_optimizer_state_dict_pre_hooks")  # it only wraps another
         or any(
             hook is not steps.note_asked
             for hook in optimizer._optimizer_state_dict_pre_hooks.values()
@@ -51,6 +52,23 @@ def _note(optimizer: Any, walk: Walk) -> None:
     walk.shared(Declared).optimizers.append(optimizer)
 
 
+def _declare_attributes(optimizer: Any, entry: Entry, walk: Walk) -> None:
+    declared = walk.shared(Declared)
+    attributes = Attributes(
+        type(optimizer),
+        is_saved_elsewhere=lambda tensor: bool(declared.places_of(tensor)),
+        is_collaborator=lambda thing: isinstance(thing, torch.nn.Module | torch.optim.Optimizer),
+    )
+    hidden = ("_",) if is_torchs(optimizer) else _SET_BY_TORCH
+    own = vars(optimizer).items()
+    attributes.add(
+        "",
+        optimizer,
+        {k: one for k, one in own if k not in _OF_EVERY_OPTIMIZER and not k.startswith(hidden)},
+    )
+    declare_attributes(attributes, entry, walk)
+
+
 class Optimizers(registry.Adapter):
     def declare(self, thing: Any, entry: Entry, walk: Walk) -> None:
         if not walk.generators_only:
@@ -61,6 +79,7 @@ def _declare(optimizer: Any, entry: Entry, walk: Walk, once_all_is_named: Any) -
     _note(optimizer, walk)
     if _speaks_for_itself(optimizer) or entry.is_stored() or entry[TREE].is_stored():
         loaded = declare_state_dict(optimizer, entry, walk, Rule.OWN, (), has_more=True)
+        once_all_is_named(lambda: _declare_attributes(optimizer, entry, walk))
         once_all_is_named(
             lambda: positions.declare(optimizer, loaded, entry, walk.shared(Declared))
         )
@@ -105,7 +124,7 @@ class _Declaration:
             if number in added:
                 self._additions.append((group, added[number]))
         self._entry.on_loaded(self._apply)
-        self._declare_attributes()
+        _declare_attributes(self._local, self._entry, self._walk)
         for name, optimizer in inner.items():
             if not self._entry.loading or (groups.saved and name in groups.saved["inner"]):
                 _declare(optimizer, self._entry["$" + name], self._walk, lambda work: work())
@@ -121,23 +140,6 @@ class _Declaration:
             and held.state is not self._optimizer.state
             and not any(held is one for one in self._declared.optimizers)
         }
-
-    def _declare_attributes(self) -> None:
-        optimizer = self._local
-        hidden = ("_",) if is_torchs(optimizer) else _SET_BY_TORCH
-        values = {
-            name: value
-            for name, value in vars(optimizer).items()
-            if name not in _OF_EVERY_OPTIMIZER and not name.startswith(hidden)
-        }
-        declared = self._declared
-        attributes = Attributes(
-            values,
-            vars(optimizer).__setitem__,
-            type(optimizer),
-            lambda tensor: bool(declared.places_of(tensor)),
-        )
-        declare_attributes(attributes, self._entry, self._walk)
 
     def _declare_group(self, groups: Groups, number: int, group: Group, own: list[Any]) -> None:
         walk, saved = self._walk, None

@@ -25,7 +25,11 @@ def declare(
 
 
 def _declare_labels(optimizer: torch.optim.Optimizer, entry: Entry, declared: Declared) -> None:
-    parameters = (parameter for group in optimizer.param_groups for parameter in group["params"])
+    parameters = (
+        parameter
+        for group in getattr(optimizer, "param_groups", ())
+        for parameter in group["params"]
+    )
     labels = [place and place.label for place in map(declared.place_of, parameters)]
     for saved in entry.exchange(labels):
         known = set(saved) - {None}

@@ -5,22 +5,34 @@ from typing import Any
 
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.utils.weak import WeakIdKeyDictionary
 
 from ..._state import usage
 
 _Spent = dict[int, tuple["weakref.ref[torch.Tensor]", int]]
 """By a parameter's id, the gradient that the last step used, and its version then."""
 
+_modes: WeakIdKeyDictionary = WeakIdKeyDictionary()
+
 
 def note_asked(optimizer: object) -> None:
-    """Whoever asks for its `state_dict` is taken to save it."""
-    usage.use_of(optimizer).is_tracked = True
+    """A tracked object that asks for its `state_dict` is taken to save it."""
+    if usage.is_declaring():
+        usage.use_of(optimizer).is_tracked = True
+
+
+def watch_mode(module: torch.nn.Module) -> bool:
+    """Whether it was in training mode at the last step of an optimizer. True if none has come."""
+    return _modes.setdefault(module, True)  # type: ignore[no-any-return,no-untyped-call]
 
 
 def _after_step(optimizer: Any, *_: object) -> None:
     if torch.compiler.is_compiling():
         return
     use = usage.note_use(optimizer)
+    if usage.note_step():
+        for module in list(_modes):
+            _modes[module] = module.training
     if "spent" not in use.details and hasattr(optimizer, "_optimizer_state_dict_pre_hooks"):
         optimizer.register_state_dict_pre_hook(note_asked)
     parameters = [one for group in optimizer.param_groups for one in group["params"]]

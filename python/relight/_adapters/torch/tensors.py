@@ -35,7 +35,7 @@ class Tensors(registry.ArrayAdapter):
             walk.shared(Declared).note(thing, entry, walk).tensor(views.direct_view(thing))
 
     def is_data(self, thing: torch.Tensor) -> bool:
-        return views.is_addressable(thing)
+        return views.is_data(thing)
 
     def checksum(self, thing: torch.Tensor) -> int:
         return views.checksum(thing)

@@ -13,6 +13,7 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 from ..._core import Entry
 from ..._state import registry, usage
 from ..._state.walk import Walk
+from ..generators import DeclaredGenerators
 from . import views
 from .declared import Declared
 from .origins import with_subclasses
@@ -28,10 +29,10 @@ class _Instances:
         self._counts: list[int] = []
         self._found: list[weakref.ref[Any]] = []
 
-    def __call__(self) -> list[Any]:
+    def __call__(self, anew: bool = False) -> list[Any]:
         kinds = {kind for base in self._bases for kind in with_subclasses(base)}
         counts = list(map(sys.getrefcount, kinds))
-        if counts != self._counts or any(one() is None for one in self._found):
+        if anew or counts != self._counts or any(one() is None for one in self._found):
             self._found = [weakref.ref(one) for one in gc.get_objects() if type(one) in kinds]
             self._counts = counts
         return [thing for one in self._found if (thing := one()) is not None]
@@ -42,13 +43,26 @@ _loaders = _Instances(DataLoader)
 _helpers = _Instances(LRScheduler, torch.amp.GradScaler)
 
 
+def _shuffler_of(loader: Any) -> Any:
+    return getattr(vars(loader).get("sampler"), "generator", None)
+
+
 def _progress(thing: Any) -> object:
+    held = vars(thing)
     if isinstance(thing, _BaseDataLoaderIter):
-        return vars(thing).get("_num_yielded", 0)
+        return held.get("_num_yielded", 0)
+    if not isinstance(thing, DataLoader):
+        return (
+            held.get("last_epoch")
+            if isinstance(thing, LRScheduler)
+            else held.get("_scale") is not None
+        )
+    if isinstance(generator := _shuffler_of(thing), torch.Generator):
+        return views.checksum(generator.get_state())
     return (
-        vars(thing).get("last_epoch")
-        if isinstance(thing, LRScheduler)
-        else vars(thing).get("_scale") is not None
+        held.get("persistent_workers")
+        and held.get("generator") is None
+        and held.get("_iterator") is not None
     )
 
 
@@ -78,26 +92,42 @@ class _Search:
         if any(optimizer.state.values()) or any("initial_lr" in group for group in groups):
             self._entry.note_gap(f"an optimizer, {name}, makes steps and is not tracked")
             return
-        trained = views.memory_of(one for group in groups for one in group["params"])
-        if (
-            trained
-            and not self._walk.holders
-            and not trained & views.memory_of(declared.tensors.values())
+        trained = views.memory_of(
+            one for group in groups for one in group["params"] if one.requires_grad
+        )
+        # An object of the program's own may be giving copies of them.
+        packages = {type(holder).__module__.partition(".")[0] for holder in self._walk.holders}
+        if packages <= {"torch", "relight"} and trained - views.memory_of(
+            declared.tensors.values()
         ):
-            self._entry.note_gap(f"the parameters that {name} trains are not tracked")
+            self._entry.note_gap(f"parameters that {name} trains are not tracked")
 
-    def check_helper(self, helper: Any) -> None:
-        """One that the program makes after `resume` may be set up from the step."""
+    def check_helper(self, helper: Any, after_first_step: set[int]) -> None:
+        """One that the program makes between `resume` and its loop may be set up from the step."""
         if isinstance(helper, LRScheduler):
             optimizers = self._walk.shared(Declared).optimizers
             if not any(vars(helper).get("optimizer") is one for one in optimizers):
                 return
-        if (
-            self._was_there(helper)
-            and not self._is_as_at_launch(helper)
-            and not self._is_held(helper)
+        is_set_up = id(helper) in after_first_step and not self._was_there(helper)
+        if _progress(helper) and not (
+            is_set_up or self._is_as_at_launch(helper) or self._is_held(helper)
         ):
             self._entry.note_gap(f"a {type(helper).__name__} is in use and is not tracked")
+
+    def check_loader(self, loader: Any) -> None:
+        """For what it keeps from epoch to epoch."""
+        if not self._was_there(loader) or self._is_as_at_launch(loader) or self._is_held(loader):
+            return
+        generator = _shuffler_of(loader)
+        if generator is None:
+            self._entry.note_gap(
+                "PyTorch's DataLoader draws from the global generator for its persistent workers, "
+                "and a resumed job does so once more. Use relight.DataLoader"
+            )
+        elif id(generator) not in self._walk.shared(DeclaredGenerators) and not self._is_held(
+            generator
+        ):
+            self._entry.note_gap("the generator that shuffles PyTorch's DataLoader is not tracked")
 
     def check_iterator(self, iterator: Any) -> None:
         if not _progress(iterator) or self._is_as_at_launch(iterator) or _has_ended(iterator):
@@ -106,7 +136,11 @@ class _Search:
         if type(dataset).__module__.startswith("relight."):
             return
         loader = next(
-            (one for one in _loaders() if one.dataset is dataset and one._index_sampler is batches),
+            (
+                one
+                for one in _loaders(anew=True)
+                if one.dataset is dataset and one._index_sampler is batches
+            ),
             None,
         )
         if self._is_held(iterator) or (loader is not None and self._is_held(loader)):
@@ -138,20 +172,23 @@ def _has_ended(iterator: Any) -> bool:
 def _declare(entry: Entry, walk: Walk) -> None:
     if walk.launch is None:
         return
-    at_launch = walk.recall(
-        entry,
-        "instances",
-        lambda: {id(one): (weakref.ref(one), _progress(one)) for one in _iterators() + _helpers()},
-    )
+
+    def all_instances() -> dict[int, tuple[Any, object]]:
+        found = _iterators(anew=True) + _loaders(anew=True) + _helpers(anew=True)
+        return {id(one): (weakref.ref(one), _progress(one)) for one in found}
+
+    at_launch = walk.recall(entry, "instances", all_instances)
     if entry.loading or entry.launching:
         return
     search = _Search(entry, walk, at_launch or {})
     for thing in usage.untracked_since(walk.launch.since):
         if isinstance(thing, torch.optim.Optimizer):
             search.check_optimizer(thing)
-    for held, _ in (at_launch or {}).values():
-        if (helper := held()) is not None and not isinstance(helper, _BaseDataLoaderIter):
-            search.check_helper(helper)
+    early = walk.launch.after_first_step(entry, "helpers", lambda: set(map(id, _helpers())))
+    for helper in _helpers():
+        search.check_helper(helper, early)
+    for loader in _loaders():
+        search.check_loader(loader)
     for iterator in _iterators():
         search.check_iterator(iterator)
 

@@ -68,17 +68,23 @@ def view_of(tensor: torch.Tensor, entry: Entry, *wrappers: torch.Tensor) -> "_co
     return direct_view(on_host)
 
 
-_SMALL_BYTES = 1 << 20
+def is_data(tensor: torch.Tensor) -> bool:
+    """As `is_addressable`, for one that may have leaked from inside `torch.func`."""
+    return is_addressable(tensor) and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+
+
 _checksums: WeakIdKeyDictionary = WeakIdKeyDictionary()
 
 
 def checksum(tensor: torch.Tensor) -> int:
-    """Of an addressable tensor. That of a large one is taken anew only if its version says so."""
-    is_kept = tensor.nbytes > _SMALL_BYTES and not tensor.is_inference()
+    """Of one that `is_data`. That of a frozen weight is taken anew only if its version says so."""
+    is_kept = isinstance(tensor, torch.nn.Parameter) and not (
+        tensor.requires_grad or tensor.is_inference()
+    )
     seen = (tensor.data_ptr(), tensor._version) if is_kept else None
     if is_kept and (known := _checksums.get(tensor)) and known[0] == seen:  # type: ignore[no-untyped-call]
         return known[1]  # type: ignore[no-any-return]
-    content = tensor.detach().cpu().reshape(-1).clone(memory_format=torch.contiguous_format)
+    content = tensor.detach().cpu().contiguous().as_strided([tensor.numel()], [1])
     form = f"{tensor.dtype}{list(tensor.shape)}".encode()
     result = zlib.crc32(content.view(torch.uint8).numpy().data, zlib.crc32(form))
     if is_kept:
@@ -88,5 +94,5 @@ def checksum(tensor: torch.Tensor) -> int:
 
 def memory_of(things: Iterable[object]) -> set[int]:
     """The addresses of the storages of the plain tensors among them."""
-    tensors = (one for one in things if isinstance(one, torch.Tensor) and is_addressable(one))
+    tensors = (one for one in things if isinstance(one, torch.Tensor) and is_data(one))
     return {one.untyped_storage().data_ptr() for one in tensors if one.numel()}

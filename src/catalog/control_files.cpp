@@ -1,0 +1,159 @@
+#include "catalog/control_files.hpp"
+
+#include <unistd.h>
+
+#include "base/clock.hpp"
+#include "base/directory.hpp"
+#include "base/environment.hpp"
+#include "base/hash.hpp"
+#include "base/log.hpp"
+#include "catalog/name_template.hpp"
+#include "state/json.hpp"
+
+namespace relight::detail {
+namespace {
+
+void write_control(const std::filesystem::path& path, Value::Map fields) {
+  fields["version"] = control_version;
+  replace_file(path, to_json(std::move(fields)) + "\n");
+}
+
+std::filesystem::path pin_of(const std::filesystem::path& directory, const Checkpoint& checkpoint) {
+  return directory / in_run::pins / checkpoint.record.id;
+}
+
+std::filesystem::path file_of(const std::filesystem::path& directory, Request what) {
+  return directory / in_run::requests / (what == Request::save ? "save" : "stop");
+}
+
+struct Stored {
+  RunSettings settings{};
+  /// Where the run was when it wrote them.
+  std::filesystem::path home{};
+};
+
+Stored read_stored(const std::filesystem::path& directory, bool warns = true) {
+  const std::filesystem::path path = directory / in_run::settings;
+  const std::optional<std::string> text = read_if_present(path);
+  if (!text) return {};
+  std::int64_t version = 0;
+  Stored stored;
+  try {
+    parse_or_damaged(path, [&] {
+      const Value fields = from_json(*text);
+      const std::string& run_id = fields.at("run_id").string();
+      version = fields.at("version").integer();
+      if (version > control_version) return;
+      stored = {{run_id, fields.at("file_name").string(), fields.at("recovery_root").string(),
+                 fields.at("recovery_name").string()},
+                fields.at("home").string()};
+      if (run_id.empty() || !from_hex(run_id) || !from_hex(stored.settings.recovery_name))
+        throw_not_a("a run's id", fields);
+      static_cast<void>(NameTemplate(stored.settings.file_name));
+    });
+  } catch (const DamagedError& error) {
+    if (warns) log_warning(cat(error.what(), "; ignoring it"));
+    return {};
+  }
+  if (version > control_version) {
+    throw IncompatibleError(cat(quote(path), " has version ", version, "; use a newer release"));
+  }
+  return stored;
+}
+
+}  // namespace
+
+RunSettings RunSettings::read(const std::filesystem::path& directory) {
+  Stored stored = read_stored(directory);
+  std::error_code ignored;
+  if (!stored.settings.run_id.empty() && std::filesystem::is_directory(stored.home, ignored) &&
+      !std::filesystem::equivalent(stored.home, directory, ignored) &&
+      ::access((stored.home / in_run::settings).c_str(), R_OK) == 0 &&
+      read_stored(stored.home).settings.run_id == stored.settings.run_id) {
+    stored.settings.recovery_name =
+        to_token(mix(0, std::filesystem::canonical(directory).native()));
+  }
+  return stored.settings;
+}
+
+void RunSettings::write(const std::filesystem::path& directory) const {
+  // A job must be able to start on a full disk, in order to make room there.
+  const Stored stored = read_stored(directory, /*warns=*/false);
+  if (stored.settings == *this && stored.home == std::filesystem::canonical(directory)) return;
+  write_control(directory / in_run::settings,
+                {{"run_id", run_id},
+                 {"file_name", file_name},
+                 {"recovery_root", recovery_root.native()},
+                 {"recovery_name", recovery_name},
+                 {"home", std::filesystem::canonical(directory).native()}});
+}
+
+std::filesystem::path RunSettings::recovery_directory(const std::filesystem::path& run) const {
+  if (recovery_root.empty()) return run / in_run::recovery;
+  return recovery_root / (recovery_name.empty() ? run_id : recovery_name);
+}
+
+void RunStatus::write(const std::filesystem::path& directory) const {
+  write_control(directory / in_run::status,
+                {{"launch", launch},
+                 {"state", state},
+                 {"reason", reason},
+                 {"step", step},
+                 {"time", unix_time()},
+                 {"slurm_job_id", environment_variable("SLURM_JOB_ID")}});
+}
+
+void request(const std::filesystem::path& directory, Request what) {
+  make_directories(directory / in_run::requests);
+  write_control(file_of(directory, what), {{"time", unix_time()}});
+}
+
+bool is_requested(const std::filesystem::path& directory, Request what) {
+  return ::access(file_of(directory, what).c_str(), F_OK) == 0;
+}
+
+void withdraw(const std::filesystem::path& directory, Request what) {
+  remove_file(file_of(directory, what));
+}
+
+std::set<std::string> pinned_ids(const std::filesystem::path& directory) {
+  std::set<std::string> ids;
+  for (const std::filesystem::path& path : list_directory(directory / in_run::pins)) {
+    ids.insert(path.filename());
+  }
+  return ids;
+}
+
+bool is_pinned(const std::filesystem::path& directory, const Checkpoint& checkpoint) {
+  return is_present(pin_of(directory, checkpoint));
+}
+
+void pin(const std::filesystem::path& directory, const Checkpoint& checkpoint) {
+  make_directories(directory / in_run::pins);
+  write_control(pin_of(directory, checkpoint), {{"step", checkpoint.step()}});
+  if (is_present(checkpoint.path)) return;
+  unpin(directory, checkpoint);
+  throw IoError(cat(quote(checkpoint.path), " was deleted before the pin took hold"));
+}
+
+bool unpin(const std::filesystem::path& directory, const Checkpoint& checkpoint) {
+  if (!remove_file(pin_of(directory, checkpoint))) return false;
+  sync_directory(directory / in_run::pins);
+  return true;
+}
+
+bool delete_unless_pinned(const std::filesystem::path& directory, const Checkpoint& checkpoint) {
+  if (is_pinned(directory, checkpoint)) return false;
+  // `pin` writes, then looks for the file. This hides the file, then looks for the pin. So at
+  // least one of the two sees the other.
+  const TemporaryName hidden(checkpoint.path);
+  rename_file(checkpoint.path, hidden.path());
+  if (is_pinned(directory, checkpoint)) {
+    hidden.replace_target();
+    return false;
+  }
+  remove_file(hidden.path());
+  return true;
+}
+
+}  // namespace relight::detail

@@ -1,0 +1,207 @@
+#include "catalog/housekeeping.hpp"
+
+#include <algorithm>
+#include <ranges>
+
+#include "base/directory.hpp"
+#include "base/hash.hpp"
+#include "base/log.hpp"
+#include "catalog/events.hpp"
+#include "catalog/links.hpp"
+#include "catalog/retention.hpp"
+
+namespace relight::detail {
+namespace {
+
+/// A disk that is too full for the event must not keep the next file from being deleted.
+void note_change(const std::filesystem::path& directory, std::string_view event,
+                 Value::Map fields) {
+  try {
+    append_event(directory, event, std::move(fields));
+  } catch (const IoError& error) {
+    log_warning(error.what());
+  }
+}
+
+/// `step-5.h5`, else `step-5.1.h5` and so on. A name that is this very file already counts as free.
+std::filesystem::path place_aside(const Catalog& catalog, const std::filesystem::path& path,
+                                  const char* side) {
+  const Paths sides = catalog.side_directories(side);
+  const std::filesystem::path& directory =
+      sides.back().parent_path() == path.parent_path() ? sides.back() : sides.front();
+  make_directories(directory);
+  std::filesystem::path place = directory / path.filename();
+  std::error_code ignored;
+  for (int copy = 1; is_present(place) && !std::filesystem::equivalent(place, path, ignored);
+       ++copy) {
+    place = directory / cat(path.stem().native(), '.', copy, ".h5");
+  }
+  return place;
+}
+
+/// The name that `place_aside` started from, if it added a number.
+std::string without_copy_number(const std::filesystem::path& path) {
+  const std::string number = path.stem().extension();
+  if (number.empty() || !parse_integer(number.substr(1))) return path.filename();
+  return path.stem().stem().native() + ".h5";
+}
+
+void note_set_aside(const Catalog& catalog, const std::filesystem::path& path,
+                    const std::filesystem::path& place, const char* side, std::string_view reason) {
+  sync_directory(place.parent_path());
+  note_change(catalog.directory, side,
+              {{"file", path.filename().native()},
+               {"moved_to", place.lexically_proximate(catalog.directory).native()},
+               {"reason", reason}});
+}
+
+/// After the step files were deleted by hand, a link may be all that is left of a checkpoint.
+void rescue_links(const Catalog& catalog) {
+  for (const char* name : {in_run::last, in_run::best}) {
+    const std::filesystem::path link = catalog.directory / name;
+    std::error_code absent;
+    if (std::filesystem::is_symlink(link, absent) ||
+        std::filesystem::hard_link_count(link, absent) != 1)
+      continue;
+    const std::optional<Checkpoint> linked = read_link(link);
+    const auto is_linked = [&](const Checkpoint& checkpoint) {
+      return linked && checkpoint.record.id == linked->record.id;
+    };
+    if (std::ranges::none_of(catalog.live, is_linked) &&
+        std::ranges::none_of(catalog.superseded, is_linked)) {
+      set_aside_before_commit(catalog, link, in_run::abandoned, "it is the only copy");
+    }
+  }
+}
+
+}  // namespace
+
+void set_aside(const Catalog& catalog, const std::filesystem::path& path, const char* side,
+               std::string_view reason) {
+  const std::filesystem::path place = place_aside(catalog, path, side);
+  rename_file(path, place);
+  note_set_aside(catalog, path, place, side, reason);
+  // A rename between two links to one file leaves both.
+  remove_file(path);
+  sync_directory(path.parent_path());
+}
+
+void set_aside_before_commit(const Catalog& catalog, const std::filesystem::path& path,
+                             const char* side, std::string_view reason) {
+  const std::filesystem::path place = place_aside(catalog, path, side);
+  if (!is_present(place) && !try_hard_link(path, place)) rename_file(path, place);
+  note_set_aside(catalog, path, place, side, reason);
+}
+
+void tidy(Catalog& catalog, const Ranking& ranking) {
+  rescue_links(catalog);
+  update_links(catalog, ranking);
+  for (const Checkpoint& checkpoint : std::exchange(catalog.superseded, {})) {
+    set_aside(catalog, checkpoint.path, in_run::abandoned, superseded_reason);
+  }
+}
+
+std::vector<const Checkpoint*> expendable(const Catalog& catalog, const Policy& policy) {
+  const auto reasons = reasons_to_keep(catalog.live, policy);
+  std::vector<const Checkpoint*> unwanted;
+  for (std::size_t i = 0; i < reasons.size(); ++i) {
+    if (reasons[i].empty()) unwanted.push_back(&catalog.live[i]);
+  }
+  return unwanted;
+}
+
+Paths apply_retention(Catalog& catalog, const Policy& policy) {
+  Paths deleted;
+  const std::vector<const Checkpoint*> unwanted = expendable(catalog, policy);
+  if (unwanted.empty()) return deleted;
+  // On a full disk the links may be behind, and a symbolic one must not come to dangle.
+  const std::set linked = {behind_links(catalog.directory / in_run::last),
+                           behind_links(catalog.directory / in_run::best)};
+  for (const Checkpoint* checkpoint : unwanted) {
+    if (linked.contains(checkpoint->path) || !delete_unless_pinned(catalog.directory, *checkpoint))
+      continue;
+    deleted.push_back(checkpoint->path);
+    note_change(
+        catalog.directory, "delete",
+        {{"file", checkpoint->record.name}, {"step", checkpoint->step()}, {"reason", "retention"}});
+  }
+  std::erase_if(catalog.live,
+                [&](const Checkpoint& c) { return std::ranges::count(deleted, c.path) > 0; });
+  return deleted;
+}
+
+Paths roll_back(Catalog& catalog, const Checkpoint& target) {
+  const auto [last_kept, step, ranking] =
+      std::tuple(target.order(), target.step(), target.record.policy.ranking());
+  // Superseded ones first: without the generation that superseded them, they would be live again.
+  tidy(catalog, catalog.policy().ranking());
+  // Recovery checkpoints on a disk that this host does not see must not undo the rollback.
+  if (!catalog.settings.recovery_root.empty() &&
+      !is_present(catalog.settings.recovery_directory(catalog.directory))) {
+    catalog.settings.recovery_name = unique_token();
+    catalog.settings.write(catalog.directory);
+  }
+  std::vector<Checkpoint> later;
+  while (catalog.live.back().order() > last_kept) {
+    later.push_back(std::move(catalog.live.back()));
+    catalog.live.pop_back();
+  }
+  update_links(catalog, ranking);
+  // Newest first, so that a kill leaves a shorter history and never one with a hole.
+  Paths moved;
+  for (const Checkpoint& checkpoint : later) {
+    set_aside(catalog, checkpoint.path, in_run::abandoned, cat("rollback to step ", step));
+    moved.push_back(checkpoint.path);
+  }
+  note_change(catalog.directory, "rollback", {{"step", step}});
+  return moved;
+}
+
+Paths stale_temporaries(const Catalog& catalog, bool exclusive) {
+  const auto a_day_ago = std::filesystem::file_time_type::clock::now() - std::chrono::days(1);
+  const std::set directories = {catalog.directory, catalog.directory / in_run::recovery,
+                                catalog.settings.recovery_directory(catalog.directory)};
+  Paths stale;
+  for (const std::filesystem::path& directory : directories) {
+    for (const std::filesystem::path& path : list_directory(directory)) {
+      if (!TemporaryName::matches(path.filename().native())) continue;
+      std::error_code gone;
+      if (exclusive || (std::filesystem::last_write_time(path, gone) < a_day_ago && !gone))
+        stale.push_back(path);
+    }
+  }
+  return stale;
+}
+
+Paths own_files_in(const Catalog& catalog, const char* side) {
+  const std::set<std::string> pins = pinned_ids(catalog.directory);
+  Paths own;
+  for (const std::filesystem::path& directory : catalog.side_directories(side)) {
+    for (const std::filesystem::path& path : list_directory(directory)) {
+      const std::set<std::string> names = {path.filename(), without_copy_number(path)};
+      try {
+        const std::optional<Checkpoint> checkpoint = Checkpoint::read(path);
+        if (checkpoint && checkpoint->record.run_id == catalog.settings.run_id &&
+            names.contains(checkpoint->record.name) && !pins.contains(checkpoint->record.id)) {
+          own.push_back(path);
+        }
+      } catch (const DamagedError&) {
+        if (std::ranges::any_of(names, catalog.own_name_test())) own.push_back(path);
+      } catch (const Error&) {
+        continue;  // not known to be ours
+      }
+    }
+  }
+  return own;
+}
+
+void delete_files(const Catalog& catalog, const Paths& paths, std::string_view reason) {
+  for (const std::filesystem::path& path : paths) {
+    remove_file(path);
+    note_change(
+        catalog.directory, "delete",
+        {{"file", path.lexically_proximate(catalog.directory).native()}, {"reason", reason}});
+  }
+}
+
+}  // namespace relight::detail

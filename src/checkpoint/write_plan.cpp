@@ -1,0 +1,159 @@
+#include "checkpoint/write_plan.hpp"
+
+#include <array>
+
+#include "base/clock.hpp"
+#include "comm/agreement.hpp"
+#include "state/json.hpp"
+#include "state/names.hpp"
+#include "transfer/movers.hpp"
+
+namespace relight::detail {
+
+WritePlan::WritePlan(Group& group, Snapshot& snapshot, SavePlan& plan, NameSet differing,
+                     const Metadata& metadata, const Hdf5Thread& hdf5_thread)
+    : self_(static_cast<std::size_t>(group.rank())),
+      snapshot_(snapshot),
+      plan_(plan),
+      differing_(std::move(differing)),
+      summary_(metadata.summary) {
+  collect_rows_and_values(group);
+  on_root(group, [&] { update_layout(metadata, hdf5_thread); });
+  share_offsets(group);
+}
+
+/// Every rank learns where each row goes. Rank 0 gets each replicated value from one holder.
+void WritePlan::collect_rows_and_values(Group& group) {
+  std::string own_values;
+  on_all(group, [&] {
+    own_row_ = OwnRow(snapshot_, differing_);
+    Value::Map values;
+    for (std::size_t i = 0; i < snapshot_.values.size(); ++i) {
+      DeclaredValue& value = snapshot_.values[i];
+      if (value.per_rank || plan_.own_values[i].holder != 0) continue;
+      values.emplace(value.name, std::move(value.value));
+    }
+    if (!values.empty()) own_values = to_json(std::move(values));
+  });
+  values_by_rank_ = group.gather(own_values);
+
+  std::vector<std::uint64_t> sizes(3 * static_cast<std::size_t>(group.size()));
+  std::ranges::copy(std::array<std::uint64_t, 3>{own_row_.document.size(), own_row_.tensor_bytes,
+                                                 own_row_.tensors.size()},
+                    &sizes[3 * self_]);
+  group.all_reduce(sizes, Group::Reduction::sum);
+  for (std::size_t i = 0; i < sizes.size(); i += 3) {
+    rows_.push_back({{document_bytes_, sizes[i]}, {row_tensor_bytes_, sizes[i + 1]}});
+    row_tensor_counts_.push_back(sizes[i + 2]);
+    document_bytes_ += sizes[i];
+    row_tensor_bytes_ += sizes[i + 1];
+  }
+}
+
+void WritePlan::update_layout(const Metadata& metadata, const Hdf5Thread& hdf5_thread) {
+  Value::Map values;
+  for (const std::string& json : values_by_rank_) {
+    if (!json.empty()) values.merge(from_json(json).map());
+  }
+  EntryLists entries = plan_.entries;
+  entries.differing = {differing_.begin(), differing_.end()};
+  sections_ = {{dataset::values, to_json(std::move(values))},
+               {dataset::entries, to_json(entries.to_value())},
+               {dataset::summary, to_json(summary_.to_value())}};
+  if (!metadata.config.is_null()) sections_[dataset::config] = to_json(metadata.config);
+  if (!metadata.provenance.is_null()) sections_[dataset::provenance] = to_json(metadata.provenance);
+
+  LayoutRequest request{plan_.tensors, plan_.originals, summary_.world_size,
+                        metadata.alignment_bytes};
+  request.needs = {{dataset::rank_documents, document_bytes_},
+                   {dataset::rank_tensors, row_tensor_bytes_}};
+  for (const auto& [path, bytes] : sections_) request.needs[path] = bytes.size();
+  // The summary is written again when the data is known, and may be a little longer then.
+  request.needs[dataset::summary] += 128;
+
+  std::optional<Layout>& layout = plan_.layout;
+  if (!layout || !layout->serves(request)) {
+    Layout fresh;
+    hdf5_thread([&] { fresh = lay_out(request); });
+    layout = std::move(fresh);
+  }
+  layout_ = &*layout;
+}
+
+void WritePlan::share_offsets(Group& group) {
+  Packer out;
+  if (group.is_root()) {
+    out.put(layout_->file_bytes).put(layout_->tensor_offsets);
+    out.put(layout_->datasets.at(dataset::rank_documents).offset);
+    out.put(layout_->datasets.at(dataset::rank_tensors).offset);
+  }
+  std::string message = out.take();
+  group.broadcast(message, 0);
+
+  Unpacker in(message);
+  file_bytes_ = in.get<std::uint64_t>();
+  const std::vector<std::uint64_t> offsets = in.get_vector<std::uint64_t>();
+  for (std::size_t i = 0; i < offsets.size(); ++i) plan_.tensors[i].offset = offsets[i];
+  const auto documents_offset = in.get<std::uint64_t>();
+  regions_ = FileRegions(plan_.tensors, rows_, documents_offset, in.get<std::uint64_t>());
+}
+
+void WritePlan::route_regions(Io io) {
+  const auto route = [&](std::size_t number, Grain grain) {
+    Region& region = regions_.all[number];
+    if (region.file_range().size() > 0) region.route = route_for(io, grain);
+  };
+  for (std::size_t i = 0; i < plan_.tensors.size(); ++i) {
+    if (plan_.originals[i] == i) route(i, plan_.grains[i]);
+  }
+  for (std::size_t rank = 0; rank < rows_.size(); ++rank) {
+    route(regions_.of_document(rank), grain_of(rows_[rank].document.size, 1, 1));
+    const std::uint64_t count = row_tensor_counts_[rank];
+    route(regions_.of_rank_tensors(rank), grain_of(rows_[rank].tensors.size, count, count));
+  }
+}
+
+std::vector<Piece> WritePlan::own_pieces(const std::vector<bool>& compared) {
+  std::vector<Piece> pieces;
+  for (std::size_t i = 0; i < snapshot_.tensors.size(); ++i) {
+    const DeclaredTensor& tensor = snapshot_.tensors[i];
+    const SavePlan::Own& own = plan_.own_tensors[i];
+    if (!own.tensor || plan_.originals[*own.tensor] != *own.tensor) continue;
+    // Holders share the writing only of copies known to be equal, so a file never holds a mix.
+    const bool equal = compared[*own.tensor] && !differing_.contains(tensor.name);
+    for (std::size_t k = 0; k < tensor.shards.size(); ++k) {
+      const Holding& holding = own.holdings[k];
+      if (!equal && holding.holder != 0) continue;
+      pieces.push_back({*own.tensor, box_of(tensor.shards[k]), tensor.shards[k].tensor,
+                        holding.holder, equal ? holding.holders : 1});
+      pieces.back().may_be_non_finite = is_reserved(tensor.name);
+    }
+  }
+  pieces.push_back(piece_in_row(regions_.of_document(self_), 0, view_of_text(own_row_.document)));
+  for (const OwnRow::Placed& placed : own_row_.tensors) {
+    pieces.push_back(piece_in_row(regions_.of_rank_tensors(self_), placed.offset, placed.tensor));
+    pieces.back().may_be_non_finite = placed.is_reserved;
+  }
+  return pieces;
+}
+
+const Sections& WritePlan::final_sections(std::span<const std::uint32_t> crcs,
+                                          NonFinite non_finite) {
+  for (std::size_t i = 0; i < plan_.tensors.size(); ++i) {
+    plan_.tensors[i].crc = crcs[plan_.originals[i]];
+  }
+  for (std::size_t rank = 0; rank < rows_.size(); ++rank) {
+    rows_[rank].document.crc = crcs[regions_.of_document(rank)];
+    rows_[rank].tensors.crc = crcs[regions_.of_rank_tensors(rank)];
+  }
+  sections_[dataset::index] = encode_index(plan_.tensors, layout_->index_widths);
+  sections_[dataset::rank_rows] = encode_rank_rows(rows_);
+  sections_[dataset::step] = Packer().put(summary_.step).take();
+  summary_.finite = !non_finite.any();
+  summary_.counted = non_finite;
+  summary_.saved_at = unix_time();
+  sections_[dataset::summary] = to_json(summary_.to_value());
+  return sections_;
+}
+
+}  // namespace relight::detail

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <functional>
+
+#include "checkpoint/own_row.hpp"
+#include "checkpoint/regions.hpp"
+#include "format/sealed_file.hpp"
+#include "relight/checkpoint.hpp"
+
+namespace relight::detail {
+
+/// Runs work that calls HDF5 on a thread that may.
+using Hdf5Thread = std::function<void(const std::function<void()>&)>;
+
+/// Where each byte of one save goes, and which rank writes it. It touches no file.
+class WritePlan {
+ public:
+  /// What only rank 0 needs.
+  struct Metadata {
+    Summary summary{};
+    /// Null values are left out.
+    Value config{};
+    Value provenance{};
+    std::uint64_t alignment_bytes = 4096;
+  };
+
+  /// Collective. Takes the replicated values out of the snapshot.
+  WritePlan(Group& group, Snapshot& snapshot, SavePlan& plan, NameSet differing,
+            const Metadata& metadata, const Hdf5Thread& hdf5_thread);
+
+  [[nodiscard]] std::uint64_t file_bytes() const { return file_bytes_; }
+  [[nodiscard]] const FileRegions& regions() const { return regions_; }
+  void route_regions(Io io);
+  /// `compared` is by tensor.
+  std::vector<Piece> own_pieces(const std::vector<bool>& compared);
+
+  // Only on rank 0.
+  [[nodiscard]] const Layout& layout() const { return *layout_; }
+  /// `crcs` are by region.
+  const Sections& final_sections(std::span<const std::uint32_t> crcs, NonFinite non_finite);
+
+ private:
+  void collect_rows_and_values(Group& group);
+  void update_layout(const Metadata& metadata, const Hdf5Thread& hdf5_thread);
+  void share_offsets(Group& group);
+
+  std::size_t self_;
+  Snapshot& snapshot_;
+  SavePlan& plan_;
+  NameSet differing_;
+  OwnRow own_row_;
+  std::vector<RankRow> rows_;
+  std::vector<std::uint64_t> row_tensor_counts_;
+  std::uint64_t document_bytes_ = 0;
+  std::uint64_t row_tensor_bytes_ = 0;
+  std::uint64_t file_bytes_ = 0;
+  FileRegions regions_;
+
+  // Only on rank 0.
+  Summary summary_;
+  std::vector<std::string> values_by_rank_;
+  Sections sections_;
+  const Layout* layout_ = nullptr;
+};
+
+}  // namespace relight::detail

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "relight/tensor.hpp"
+
+namespace relight::convert {
+
+/// float16, bfloat16, float32 or float64. Narrower floats come with scales, and stay as they are.
+bool is_convertible(DType dtype);
+
+/// As PyTorch converts: through float32, and to the nearest, with ties to even. Sets `overflows`
+/// if a finite element becomes infinite.
+std::string convert_floats(std::string_view elements, DType from, DType to, bool& overflows);
+
+}  // namespace relight::convert

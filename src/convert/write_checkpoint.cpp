@@ -1,0 +1,136 @@
+#include <fcntl.h>
+
+#include "base/clock.hpp"
+#include "base/crc.hpp"
+#include "base/text.hpp"
+#include "base/wire.hpp"
+#include "convert/source.hpp"
+#include "format/layout.hpp"
+#include "format/sealing.hpp"
+#include "state/dtype.hpp"
+#include "state/json.hpp"
+#include "state/names.hpp"
+#include "state/tensor_bytes.hpp"
+
+namespace relight::convert {
+namespace {
+
+using namespace detail;
+
+void sort_and_check_names(std::vector<SourceTensor>& tensors) {
+  if (tensors.size() > most_entries)
+    throw UsageError(cat("a checkpoint holds at most ", most_entries, " entries"));
+  std::ranges::sort(tensors, {}, &SourceTensor::name);
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    const std::string& name = tensors[i].name;
+    if (name.size() > longest_name_bytes)
+      throw UsageError(cat("the name ", quote(name.substr(0, 80)), "... is longer than ",
+                           longest_name_bytes, " bytes"));
+    if (i > 0 && name == tensors[i - 1].name)
+      throw UsageError("two tensors would be called " + name);
+  }
+}
+
+std::vector<std::size_t> originals_of(const std::vector<SourceTensor>& tensors) {
+  std::map<std::pair<std::string_view, DType>, std::size_t> firsts;
+  std::vector<std::size_t> originals;
+  originals.reserve(tensors.size());
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    const SourceTensor& tensor = tensors[i];
+    originals.push_back(tensor.identity.empty()
+                            ? i
+                            : firsts.try_emplace({tensor.identity, tensor.dtype}, i).first->second);
+  }
+  return originals;
+}
+
+/// Returns the CRC.
+std::uint32_t copy_bytes(const ReadBytes& read, const File& file, std::uint64_t offset, DType dtype,
+                         bool& finite) {
+  std::uint32_t crc = 0;
+  read([&](std::string_view bytes) {
+    crc = crc32(bytes, crc);
+    finite = finite && all_finite(dtype, bytes);
+    file.write_at(offset, bytes);
+    file.start_writeback(offset, bytes.size());
+    offset += bytes.size();
+  });
+  return crc;
+}
+
+bool is_finite(const RankDocument& document, const File& file, std::uint64_t row_offset) {
+  bool finite = true;
+  for (const auto& [name, tensor] : document.tensors) {
+    const DType dtype = tensor.dtype;
+    const std::uint64_t start = row_offset + tensor.offset;
+    for_each_block({start, start + byte_count(dtype, tensor.shape)}, block_bytes, [&](Range block) {
+      finite = finite && all_finite(dtype, file.read_at(block.begin, block.size()));
+    });
+  }
+  return finite;
+}
+
+Sections documents_of(const Contents& contents) {
+  Sections sections = {{dataset::values, to_json(contents.values)},
+                       {dataset::entries, to_json(contents.entries.to_value())},
+                       {dataset::summary, to_json(contents.summary.to_value())}};
+  if (!contents.config.is_null()) sections[dataset::config] = to_json(contents.config);
+  if (!contents.provenance.is_null()) sections[dataset::provenance] = to_json(contents.provenance);
+  return sections;
+}
+
+}  // namespace
+
+void write_checkpoint(Source& source, const std::filesystem::path& temporary) {
+  sort_and_check_names(source.tensors);
+  const std::vector<std::size_t> originals = originals_of(source.tensors);
+  Contents& contents = source.rest;
+  for (const SourceTensor& tensor : source.tensors)
+    contents.tensors.push_back({tensor.name, tensor.dtype, tensor.shape});
+  contents.summary = {contents.summary.step, static_cast<int>(source.ranks.size()), true,
+                      unix_time()};
+
+  std::string documents;
+  std::uint64_t rank_tensor_bytes = 0;
+  for (const SourceRank& rank : source.ranks) {
+    const std::string document = rank.document.encode();
+    contents.rows.push_back({{documents.size(), document.size(), crc32(document)},
+                             {rank_tensor_bytes, rank.tensor_bytes}});
+    documents += document;
+    rank_tensor_bytes += rank.tensor_bytes;
+  }
+  LayoutRequest request{contents.tensors, originals, contents.summary.world_size};
+  request.needs = {{dataset::rank_documents, documents.size()},
+                   {dataset::rank_tensors, rank_tensor_bytes}};
+  Sections sections = documents_of(contents);
+  for (const auto& [path, bytes] : sections) request.needs[path] = bytes.size();
+  const Layout layout = lay_out(request);
+
+  File file(temporary, O_RDWR | O_CREAT | O_EXCL);
+  static_cast<void>(file.preallocate(layout.file_bytes));
+  write_hdf5_metadata(file, layout);
+  bool& finite = contents.summary.finite;
+  for (std::size_t i = 0; i < source.tensors.size(); ++i) {
+    IndexRow& row = contents.tensors[i];
+    row.offset = layout.tensor_offsets[i];
+    row.crc = originals[i] == i
+                  ? copy_bytes(source.tensors[i].read, file, row.offset, row.dtype, finite)
+                  : contents.tensors[originals[i]].crc;
+  }
+  file.write_at(layout.datasets.at(dataset::rank_documents).offset, documents);
+  for (std::size_t rank = 0; rank < source.ranks.size(); ++rank) {
+    Extent& own = contents.rows[rank].tensors;
+    const std::uint64_t start = layout.datasets.at(dataset::rank_tensors).offset + own.offset;
+    own.crc = copy_bytes(source.ranks[rank].read_tensors, file, start, DType::uint8, finite);
+    finite = finite && is_finite(source.ranks[rank].document, file, start);
+  }
+  sections[dataset::index] = encode_index(contents.tensors, layout.index_widths);
+  sections[dataset::rank_rows] = encode_rank_rows(contents.rows);
+  sections[dataset::step] = Packer().put(contents.summary.step).take();
+  sections[dataset::summary] = to_json(contents.summary.to_value());
+  seal_file(file, layout, sections);
+  file.sync();
+  file.close();
+}
+
+}  // namespace relight::convert

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "base/file.hpp"
+#include "comm/group.hpp"
+#include "transfer/transfer.hpp"
+
+namespace relight::detail {
+
+struct PosixMovers {
+  /// The first so many ranks.
+  std::size_t aggregators = 1;
+  /// Of this rank, for reading ahead and for the pieces that it moves in place.
+  std::optional<int> threads{};
+  /// Whether all ranks are aggregators, and share a host.
+  bool all_on_one_host = false;
+};
+
+/// Moves each region by its route, with POSIX calls. Aggregators need `file`, and so do all ranks
+/// if any region moves in place. Does not sync. Collective.
+void move_with_posix(Group& group, const PosixMovers& movers, const File* file, Transfer& transfer);
+
+}  // namespace relight::detail

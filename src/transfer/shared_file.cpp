@@ -1,0 +1,110 @@
+#include "transfer/shared_file.hpp"
+
+#include <fcntl.h>
+
+#include <array>
+#include <atomic>
+
+#include "base/clock.hpp"
+#include "base/directory.hpp"
+#include "base/hash.hpp"
+#include "base/log.hpp"
+#include "comm/agreement.hpp"
+#include "transfer/collective_io.hpp"
+#include "transfer/mode.hpp"
+#include "transfer/posix_mover.hpp"
+
+namespace relight::detail {
+namespace {
+
+Site survey(Group& group, const std::filesystem::path& path) {
+  static const std::uint64_t host = mix(0, host_identity());
+  std::uint64_t file_system = group.is_root() ? static_cast<unsigned>(file_system_of(path)) : 0;
+  group.all_reduce({&file_system, 1}, Group::Reduction::max);
+  return {group.all_equal(host), static_cast<FileSystem>(file_system),
+          group.collective_io() != nullptr};
+}
+
+void log_choice_once(Direction direction, Io io) {
+  static std::array<std::atomic<Io>, 2> last_logged{};
+  if (last_logged.at(static_cast<std::size_t>(direction)).exchange(io) == io) return;
+  log_info(
+      cat("io=auto ", direction == Direction::write ? "writes" : "reads", " with ", name_of(io)));
+}
+
+}  // namespace
+
+SharedFile::SharedFile(Group& group, std::filesystem::path path, Direction direction, Io io,
+                       IoTuning tuning, Fingerprint fingerprint)
+    : group_(group), path_(std::move(path)), io_(io), tuning_(std::move(tuning)) {
+  const Site site = survey(group, path_);
+  on_one_host_ = site.one_host;
+  const bool automatic = io == Io::automatic;
+  if (automatic) io_ = choose_io(site, direction);
+
+  const bool wait = !group.is_root() && (!automatic || may_see_late(site));
+  const auto timeout = wait ? tuning_.visibility_timeout : std::chrono::milliseconds(0);
+  const bool is_needed = io_ != Io::gather || group.is_root();
+  bool unseen = false;
+  on_all(group, [&] { unseen = is_needed && !try_open(direction, fingerprint); });
+  if (group.any(unseen)) {
+    // A running job replaces last.h5 at each save. Then only rank 0 still has the file.
+    bool is_replaced = false;
+    on_root(group, [&] { is_replaced = !try_open(direction, fingerprint); });
+    is_replaced = group.any(is_replaced);
+    on_all(group, [&] {
+      if (is_replaced && group.is_root() && !(file_ = std::move(fingerprint.roots_file)))
+        throw IoError(cat(quote(path_), " was replaced or removed while in use"));
+      if (is_replaced || !unseen) return;
+      unseen = !retry_for(timeout, [&] { return try_open(direction, fingerprint); });
+      if (!unseen || automatic) return;
+      throw IoError(cat("after ", timeout.count(), " ms, ", host_name(),
+                        " still does not see rank 0's ", quote(path_),
+                        "; if the directory is not shared, use io=gather"));
+    });
+    if (group.any(unseen || is_replaced)) io_ = Io::gather;
+  }
+  if (automatic && group.is_root()) log_choice_once(direction, io_);
+  incoherent_ = io_ == Io::direct && choose_io(site, direction) != Io::direct;
+  if (incoherent_ && group.is_root()) {
+    log_warning(cat("several hosts may not be able to write to ", quote(directory_of(path_)),
+                    " safely with io=direct, so the file is read back; prefer io=auto"));
+  }
+}
+
+bool SharedFile::try_open(Direction direction, const Fingerprint& fingerprint) {
+  file_ = File::open_if_present(path_, direction == Direction::write ? O_RDWR : O_RDONLY);
+  if (file_ && file_->size() == fingerprint.file_bytes &&
+      file_->read_at(0, fingerprint.first_bytes.size()) == fingerprint.first_bytes) {
+    return true;
+  }
+  file_.reset();
+  // Opening the directory makes an NFS client check what it has cached about it.
+  File::open_if_present(directory_of(path_), O_RDONLY | O_DIRECTORY);
+  return false;
+}
+
+void SharedFile::move(Transfer& transfer) {
+  if (io_ == Io::collective && file_) {
+    group_.collective_io()->move(group_, *file_, tuning_, transfer);
+  } else {
+    move_plainly(transfer);
+  }
+}
+
+void SharedFile::move_plainly(Transfer& transfer) {
+  const auto aggregators = static_cast<std::size_t>(io_ == Io::gather ? 1 : group_.size());
+  move_with_posix(group_, {aggregators, tuning_.threads, on_one_host_ && io_ != Io::gather},
+                  file_ ? &*file_ : nullptr, transfer);
+}
+
+void SharedFile::sync_and_close() {
+  // This descriptor was open before MPI-IO wrote, so it hears of write-back errors there too.
+  on_all(group_, [&] {
+    if (!file_) return;
+    file_->sync();
+    file_->close();
+  });
+}
+
+}  // namespace relight::detail

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "base/file.hpp"
+#include "comm/group.hpp"
+#include "relight/checkpoint.hpp"
+#include "transfer/transfer.hpp"
+
+namespace relight::detail {
+
+/// A path such as `last.h5` may name another file on another host, or a moment later, and a host
+/// may see only a part of a new file. So a rank accepts only a file that looks like this.
+struct Fingerprint {
+  std::uint64_t file_bytes = 0;
+  std::string first_bytes{};
+  /// On rank 0, the file itself if it is open. That stays the same when its name is replaced.
+  std::optional<File> roots_file{};
+};
+
+/// A file that rank 0 has, open on the ranks that the mode needs. All of it is collective.
+class SharedFile {
+ public:
+  SharedFile(Group& group, std::filesystem::path path, Direction direction, Io io, IoTuning tuning,
+             Fingerprint fingerprint);
+
+  /// Never `automatic`.
+  [[nodiscard]] Io io() const { return io_; }
+  [[nodiscard]] Group& group() const { return group_; }
+
+  /// Whether writes can go wrong without an error: OMPIO reports success when one of its
+  /// aggregators has failed, and NFS clients that write into one page may undo each other.
+  [[nodiscard]] bool needs_read_back() const { return io_ == Io::collective || incoherent_; }
+
+  /// Whether each rank sees the others' writes before they are synced.
+  [[nodiscard]] bool on_one_host() const { return on_one_host_; }
+
+  /// Moves each region by its route.
+  void move(Transfer& transfer);
+  /// The same without MPI-IO, which does not report every failure.
+  void move_plainly(Transfer& transfer);
+  /// From now on, rank 0 alone touches the file.
+  void leave_to_root() { io_ = Io::gather; }
+  /// Every writer's bytes are on disk when this returns.
+  void sync_and_close();
+
+ private:
+  bool try_open(Direction direction, const Fingerprint& fingerprint);
+
+  Group& group_;
+  std::filesystem::path path_;
+  Io io_;
+  IoTuning tuning_;
+  bool incoherent_ = false;
+  bool on_one_host_ = false;
+  std::optional<File> file_;
+};
+
+}  // namespace relight::detail
