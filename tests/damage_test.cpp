@@ -1,4 +1,4 @@
-#include "format/sealed_file.hpp"
+#include "format/file_reader.hpp"
 #include "support/helpers.hpp"
 
 namespace relight::testing {
@@ -18,7 +18,7 @@ class Damage : public SoloTest {
 
   /// Changes the metadata behind valid checksums.
   std::string refusal_after(const std::function<void(detail::Sections&)>& change) {
-    const detail::SealedFile file(path);
+    const detail::FileReader file(path);
     detail::Sections sections = file.read_sections();
     change(sections);
     return message_of<DamagedError>(
@@ -97,7 +97,7 @@ TEST_F(Damage, MetadataThatContradictsItself) {
 }
 
 TEST_F(Damage, AnUnknownTypeBehindAValidChecksumIsNone) {
-  const detail::SealedFile file(path);
+  const detail::FileReader file(path);
   detail::Sections sections = file.read_sections();
   sections["/index"][1] = 'x';
   EXPECT_THAT(message_of<IncompatibleError>(

@@ -6,7 +6,7 @@
 #include "base/crc.hpp"
 #include "base/memory.hpp"
 #include "base/text.hpp"
-#include "format/sealed_file.hpp"
+#include "format/file_reader.hpp"
 #include "state/json.hpp"
 #include "state/limits.hpp"
 #include "support/job.hpp"

@@ -55,7 +55,7 @@ struct Tracked {
   bool reads_all_ranks = false;
 };
 struct Launch;
-struct SaveMemory;
+class Checkpointer;
 struct StateAccess;
 }  // namespace detail
 
@@ -86,7 +86,7 @@ class State {
   State& add(detail::Tracked tracked);
 
   std::vector<detail::Tracked> tracked_;
-  mutable std::shared_ptr<detail::SaveMemory> memory_;
+  mutable std::shared_ptr<detail::Checkpointer> checkpointer_;
   std::shared_ptr<detail::Launch> launch_;
   bool is_bare_ = false;
 };

@@ -162,7 +162,7 @@ def test_attributes_that_differ_between_ranks(directory):
 def test_the_error_of_a_local_call_is_not_on_every_rank(path):
     for call in (relight.load, relight.find_checkpoint):
         with pytest.raises(relight.Error) as raised:
-            call(f"{path}@best")
+            call(path.parent)
         assert not raised.value.on_every_rank
     with pytest.raises(relight.IoError) as raised:
         relight.load(path, {})

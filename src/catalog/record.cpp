@@ -133,7 +133,7 @@ std::optional<RunRecord> RunRecord::of(const std::filesystem::path& path, const 
 std::optional<Checkpoint> Checkpoint::read(const std::filesystem::path& path) {
   try {
     const FileStamp stamp = FileStamp::of(path);
-    const SealedFile file(path);
+    const FileReader file(path);
     Summary summary = file.read_summary();
     std::optional<RunRecord> record = RunRecord::of(path, summary);
     if (!record) return std::nullopt;

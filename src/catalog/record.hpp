@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "base/directory.hpp"
-#include "format/sealed_file.hpp"
+#include "format/file_reader.hpp"
 #include "relight/run.hpp"
 
 // What each checkpoint says about its place in the run. All rules are worked out from these.
@@ -83,7 +83,7 @@ struct Checkpoint {
   /// Of the file, from before its summary was read.
   FileStamp stamp{};
 
-  /// Nothing if no Run wrote the file. Throws as SealedFile does.
+  /// Nothing if no Run wrote the file. Throws as FileReader does.
   static std::optional<Checkpoint> read(const std::filesystem::path& path);
 
   [[nodiscard]] std::int64_t step() const { return summary.step; }

@@ -2,35 +2,18 @@
 
 #include "base/log.hpp"
 #include "base/text.hpp"
-#include "checkpoint/check_mode.hpp"
 #include "comm/agreement.hpp"
 #include "state/tensor_bytes.hpp"
 
 namespace relight {
 namespace detail {
 
-std::shared_ptr<BackgroundSave> BackgroundSave::start(
-    Group& group, const std::filesystem::path& path, const State& state, const SaveOptions& options,
-    const Background& background, const SaveExtras& extras) {
-  const Stopwatch stall;
-  wait_for_background_save(group, state);
-  SaveMemory& memory = SaveMemory::of(state);
-  on_all(group, [&] {
-    if (memory.in_flight) throw UsageError("this state has a save in flight on other ranks");
-  });
-  if (group.any(!memory.staging)) memory.staging = std::make_shared<Staging>(group);
+BackgroundSave::BackgroundSave(std::filesystem::path path, std::unique_ptr<Save> save,
+                               std::shared_ptr<Staging> staging)
+    : path_(std::move(path)), staging_(std::move(staging)), save_(std::move(save)) {}
 
-  auto save = std::make_shared<BackgroundSave>();
-  save->path_ = path;
-  save->staging_ = memory.staging;
-  save->save_ =
-      std::make_unique<Save>(group, path, state, options, extras, /*in_background=*/true, stall);
-  save->begin(group, options.compare_replicas, background);
-  save->stall_seconds_ = stall.seconds();
-  return memory.in_flight = std::move(save);
-}
-
-void BackgroundSave::begin(Group& group, bool compare_replicas, const Background& background) {
+void BackgroundSave::begin(Group& group, bool compare_replicas, const Background& background,
+                           const Stopwatch& since_call) {
   Staging::Copies copies;
   on_all(group, [&] {
     try {
@@ -62,6 +45,7 @@ void BackgroundSave::begin(Group& group, bool compare_replicas, const Background
     reach(Progress::done);
   });
   await(needed);
+  stall_seconds_ = since_call.seconds();
 }
 
 void BackgroundSave::copy_now(const Staging::Copies& copies, bool overlapped) {
@@ -211,35 +195,7 @@ PendingSave BackgroundSave::handle_of(std::shared_ptr<BackgroundSave> save,
   return pending;
 }
 
-void wait_for_background_save(const Group& group, const State& state) {
-  std::shared_ptr<BackgroundSave>& in_flight = SaveMemory::of(state).in_flight;
-  // Some ranks alone, exporting the weights say, would wait for the others for ever.
-  if (!in_flight || in_flight->needs_others_than(group)) return;
-  const std::shared_ptr<BackgroundSave> save = std::move(in_flight);
-  if (!save->was_waited_for()) save->wait();
-}
-
 }  // namespace detail
-
-PendingSave save_async(const Communicator& comm, const std::filesystem::path& path,
-                       const State& state, const SaveOptions& options,
-                       const Background& background) {
-  using detail::BackgroundSave;
-  return detail::with_group(comm, detail::Call::Kind::save_async, [&](detail::Group& group) {
-    detail::require_same(group, detail::Packer().put(background.when_busy).bytes(),
-                         "when_busy to a save");
-    const std::shared_ptr<BackgroundSave>& before = detail::SaveMemory::of(state).in_flight;
-    if (background.when_busy == WhenBusy::skip) {
-      // Else a save that waits for its fence would have all later ones skipped.
-      if (before) before->miss_fence();
-      if (group.any(before && !before->poll()))
-        return BackgroundSave::handle_of(before, comm, true);
-    }
-    return BackgroundSave::handle_of(
-        BackgroundSave::start(group, detail::path_to_save(path), state, options, background), comm,
-        false);
-  });
-}
 
 void PendingSave::fence() const {
   if (!save_) return;

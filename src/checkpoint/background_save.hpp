@@ -12,23 +12,22 @@ namespace relight::detail {
 /// that began it.
 class BackgroundSave {
  public:
-  /// Collective. Waits for the state's save in flight, and becomes it. Returns when all tensors
-  /// but those that the fence covers may change.
-  static std::shared_ptr<BackgroundSave> start(Group& group, const std::filesystem::path& path,
-                                               const State& state, const SaveOptions& options,
-                                               const Background& background,
-                                               const SaveExtras& extras = {});
   static PendingSave handle_of(std::shared_ptr<BackgroundSave> save, const Communicator& comm,
                                bool skipped);
 
   /// Null if there is none.
   static BackgroundSave* behind(const PendingSave& pending);
 
-  BackgroundSave() = default;
+  BackgroundSave(std::filesystem::path path, std::unique_ptr<Save> save,
+                 std::shared_ptr<Staging> staging);
   /// Abandons an unfinished save. Never communicates.
   ~BackgroundSave();
   BackgroundSave(const BackgroundSave&) = delete;
   BackgroundSave& operator=(const BackgroundSave&) = delete;
+
+  /// Collective. Returns when all tensors but those that the fence covers may change.
+  void begin(Group& group, bool compare_replicas, const Background& background,
+             const Stopwatch& since_call);
 
   /// Local. Returns when the late copies are made.
   void fence();
@@ -55,7 +54,6 @@ class BackgroundSave {
  private:
   enum class Progress { started, copied, arranged, overflow_written, written, done };
 
-  void begin(Group& group, bool compare_replicas, const Background& background);
   void copy_now(const Staging::Copies& copies, bool overlapped);
   void copy_late(Outcome& copied);
   /// Like a blocking save, it cannot tell other ranks of an exception that is no Error. That ends
@@ -91,8 +89,5 @@ class BackgroundSave {
 
   Worker worker_;
 };
-
-/// Collective, if there is one. Throws its error, unless that has been thrown before.
-void wait_for_background_save(const Group& group, const State& state);
 
 }  // namespace relight::detail

@@ -5,8 +5,8 @@
 #include "base/clock.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
-#include "checkpoint/background_save.hpp"
 #include "checkpoint/check_mode.hpp"
+#include "checkpoint/checkpointer.hpp"
 #include "checkpoint/load_report.hpp"
 #include "checkpoint/save.hpp"
 #include "comm/agreement.hpp"
@@ -68,7 +68,7 @@ void changing_state(std::string_view consequence, const std::function<void()>& w
 
 Loaded load_file(Group& group, const std::filesystem::path& path, const State& state,
                  const LoadOptions& given, std::set<std::string>& overwritten) {
-  wait_for_background_save(group, state);
+  Checkpointer::of(state).wait(group);
   const Stopwatch stopwatch;
   std::map<std::string, double> phase_seconds;
   auto end_phase = [&, phase = Stopwatch()](const char* name) mutable {
@@ -134,7 +134,7 @@ LoadReport load(const Communicator& comm, const std::filesystem::path& path, Sta
   return detail::with_group(comm, detail::Call::Kind::load, [&](detail::Group& group) {
     std::set<std::string> overwritten;
     // The file that a check has put elsewhere may still be in flight.
-    detail::wait_for_background_save(group, state);
+    detail::Checkpointer::of(state).wait(group);
     return detail::load_file(group, detail::path_to_load(path), state, options, overwritten).report;
   });
 }

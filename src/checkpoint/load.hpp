@@ -5,7 +5,7 @@
 #include <string>
 
 #include "comm/group.hpp"
-#include "format/sealed_file.hpp"
+#include "format/file_reader.hpp"
 #include "relight/checkpoint.hpp"
 
 namespace relight::detail {

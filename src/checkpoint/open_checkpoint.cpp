@@ -16,7 +16,7 @@ OpenCheckpoint::OpenCheckpoint(Group& group, const std::filesystem::path& path, 
 Fingerprint OpenCheckpoint::share_metadata(Group& group) {
   std::optional<File> roots_file;
   const std::string message = from_root(group, [&] {
-    const SealedFile file(path_);
+    const FileReader file(path_);
     roots_file = file.file().duplicate(0);
     Packer out;
     out.put(file.seal_as_read());

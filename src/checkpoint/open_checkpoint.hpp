@@ -7,7 +7,7 @@
 #include <span>
 
 #include "checkpoint/regions.hpp"
-#include "format/sealed_file.hpp"
+#include "format/file_reader.hpp"
 #include "transfer/shared_file.hpp"
 
 namespace relight::detail {

@@ -5,48 +5,36 @@
 #include "base/file_system.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
-#include "checkpoint/background_save.hpp"
-#include "checkpoint/check_mode.hpp"
 #include "comm/agreement.hpp"
 #include "comm/shuffle.hpp"
-#include "relight/random.hpp"
 #include "rng/process_generators.hpp"
 #include "state/names.hpp"
-#include "state/walk.hpp"
 #include "transfer/movers.hpp"
 #include "transfer/settings.hpp"
 
-namespace relight {
-namespace detail {
-namespace {
+namespace relight::detail {
 
-void warn_of_gaps(Group& group, const Snapshot& snapshot, const State& state) {
-  NameSet& told = SaveMemory::of(state).told_gaps;
-  const auto is_news = [&](const std::string& gap) { return !told.contains(gap); };
-  if (!group.any(std::ranges::any_of(snapshot.gaps, is_news))) return;
+Snapshot take_snapshot(Group& group, const State& state, bool compare_replicas, SaveCache& cache) {
+  Snapshot snapshot;
+  on_all(group, [&] { snapshot = Snapshot::take(state, compare_replicas); });
+  const auto is_news = [&](const std::string& gap) { return !cache.told_gaps.contains(gap); };
+  if (!group.any(std::ranges::any_of(snapshot.gaps, is_news))) return snapshot;
   for (const std::string& gap : union_of(group, snapshot.gaps)) {
-    if (told.insert(gap).second && group.is_root())
+    if (cache.told_gaps.insert(gap).second && group.is_root())
       log_warning("a resume will not be exact: " + gap);
   }
+  return snapshot;
 }
 
-}  // namespace
-
-SaveMemory& SaveMemory::of(const State& state) {
-  std::shared_ptr<SaveMemory>& memory = StateAccess::memory(state);
-  if (!memory) memory = std::make_shared<SaveMemory>();
-  return *memory;
-}
-
-Save::Save(Group& group, std::filesystem::path path, const State& state, SaveOptions options,
-           SaveExtras extras, bool in_background, const Stopwatch& since_call)
+Save::Save(Group& group, std::filesystem::path path, const State& state, SaveCache& cache,
+           SaveOptions options, SaveExtras extras, bool in_background, const Stopwatch& since_call)
     : stopwatch_(since_call),
       path_(std::move(path)),
       options_(std::move(options)),
       extras_(std::move(extras)) {
   report_.path = path_;
   report_.step = options_.step;
-  phase("describe", [&] { describe(group, state, in_background); });
+  phase("describe", [&] { describe(group, state, cache, in_background); });
 }
 
 void Save::phase(const char* name, const std::function<void()>& work) {
@@ -55,7 +43,7 @@ void Save::phase(const char* name, const std::function<void()>& work) {
   report_.phase_seconds[name] += clock.seconds();
 }
 
-void Save::describe(Group& group, const State& state, bool in_background) {
+void Save::describe(Group& group, const State& state, SaveCache& cache, bool in_background) {
   settle_io_options(group, options_.io, options_.tuning, in_background);
   on_all(group, [&] {
     check_file_path(path_);
@@ -63,17 +51,15 @@ void Save::describe(Group& group, const State& state, bool in_background) {
     if (in_background) path_ = std::filesystem::absolute(path_);
     require_no_random_scope();
     if (group.is_root()) turn_.emplace(behind_links(path_));
-    snapshot_ = Snapshot::take(state, options_.compare_replicas);
   });
-  warn_of_gaps(group, snapshot_, state);
+  snapshot_ = take_snapshot(group, state, options_.compare_replicas, cache);
   Packer arguments;
   arguments.put(report_.path.native()).put(options_.io).put(options_.step);
   arguments.put(options_.compare_replicas).put(in_background);
   require_same(group, arguments.bytes(), "path, step and options to a save");
 
-  std::shared_ptr<SavePlan>& last_plan = SaveMemory::of(state).plan;
-  plan_is_new_ = update_plan(group, snapshot_, last_plan);
-  plan_ = last_plan;
+  plan_is_new_ = update_plan(group, snapshot_, cache.plan);
+  plan_ = cache.plan;
   compared_ = options_.compare_replicas ? choose_tensors_to_compare(*plan_, in_background)
                                         : std::vector<bool>(plan_->tensors.size());
 }
@@ -118,7 +104,7 @@ void Save::create_temporary() {
       log_warning(cat("the file system of ", quote(path_), " cannot reserve space, ",
                       "so a full disk will show only while writing"));
     }
-    write_hdf5_metadata(file, write_plan_->layout());
+    FileBuilder::begin(file, write_plan_->layout());
     file.close();
   } catch (const IoError&) {
     rethrow_with(cat("cannot save ", quote(path_)));
@@ -205,8 +191,8 @@ void Save::read_back(Group& group) {
 void Save::seal_and_rename() {
   // Opened anew, so that an NFS client drops pages that other hosts have written to since.
   File file(temporary_path_, O_RDWR);
-  if (report_.io == Io::collective) check_hdf5_metadata(file, write_plan_->layout());
-  seal_file(file, write_plan_->layout(), write_plan_->final_sections(crcs_, non_finite_));
+  if (report_.io == Io::collective) FileBuilder::check_structure(file, write_plan_->layout());
+  write_plan_->finish(file, crcs_, non_finite_);
   file.sync();
   file.close();
   if (extras_.before_commit) extras_.before_commit(non_finite_);
@@ -224,42 +210,10 @@ SaveReport Save::commit(Group& group) {
   return report_;
 }
 
-void rehearse_save(Group& group, const State& state) {
-  Snapshot snapshot;
-  on_all(group, [&] {
-    // A job that resumes rehearses at other steps than one that runs straight through.
-    const RandomScope no_trace{State()};
-    snapshot = Snapshot::take(state, /*compare_replicas=*/true);
-  });
-  warn_of_gaps(group, snapshot, state);
-  std::shared_ptr<SavePlan> plan;
-  update_plan(group, snapshot, plan);
-}
-
 void check_file_path(const std::filesystem::path& path) {
   if (!path.has_filename() || path.native().find('\0') != std::string::npos) {
     throw UsageError(cat(quote(path), " is not the name of a file"));
   }
 }
 
-SaveReport save_file(Group& group, const std::filesystem::path& path, const State& state,
-                     const SaveOptions& options, const SaveExtras& extras) {
-  const Stopwatch since_call;
-  wait_for_background_save(group, state);
-  Save save(group, path, state, options, extras, /*in_background=*/false, since_call);
-  save.arrange(group, [](const std::function<void()>& work) { work(); });
-  save.open(group);
-  save.write_rest();
-  return save.commit(group);
-}
-
-}  // namespace detail
-
-SaveReport save(const Communicator& comm, const std::filesystem::path& path, const State& state,
-                const SaveOptions& options) {
-  return detail::with_group(comm, detail::Call::Kind::save, [&](detail::Group& group) {
-    return detail::save_file(group, detail::path_to_save(path), state, options);
-  });
-}
-
-}  // namespace relight
+}  // namespace relight::detail

@@ -11,16 +11,9 @@
 
 namespace relight::detail {
 
-class BackgroundSave;
-class Staging;
-
-/// What a State keeps from save to save.
-struct SaveMemory {
-  static SaveMemory& of(const State& state);
-
+/// What one save of a state leaves for the next.
+struct SaveCache {
   std::shared_ptr<SavePlan> plan;
-  std::shared_ptr<Staging> staging;
-  std::shared_ptr<BackgroundSave> in_flight;
   /// The gaps that have been warned of.
   NameSet told_gaps;
 };
@@ -41,8 +34,8 @@ struct SaveExtras {
 class Save {
  public:
   /// Has the state declare its entries.
-  Save(Group& group, std::filesystem::path path, const State& state, SaveOptions options,
-       SaveExtras extras, bool in_background, const Stopwatch& since_call);
+  Save(Group& group, std::filesystem::path path, const State& state, SaveCache& cache,
+       SaveOptions options, SaveExtras extras, bool in_background, const Stopwatch& since_call);
 
   /// Its tensors may be replaced with copies until `arrange`.
   Snapshot& snapshot() { return snapshot_; }
@@ -65,7 +58,7 @@ class Save {
   }
 
  private:
-  void describe(Group& group, const State& state, bool in_background);
+  void describe(Group& group, const State& state, SaveCache& cache, bool in_background);
   NameSet compare_replicas(Group& group);
   void create_temporary();
   void write(std::span<const Region> regions);
@@ -96,12 +89,8 @@ class Save {
   std::optional<CommitTurn> turn_;
 };
 
-SaveReport save_file(Group& group, const std::filesystem::path& path, const State& state,
-                     const SaveOptions& options, const SaveExtras& extras = {});
-
-/// Has the state declare its entries and the ranks compare them, and writes nothing. So it throws
-/// what a save of this state would throw for the state's sake. Collective.
-void rehearse_save(Group& group, const State& state);
+/// Has the state declare its entries, and warns of what it says that it leaves out. Collective.
+Snapshot take_snapshot(Group& group, const State& state, bool compare_replicas, SaveCache& cache);
 
 /// Throws UsageError for a path that could not name a file.
 void check_file_path(const std::filesystem::path& path);

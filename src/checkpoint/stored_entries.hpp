@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "format/sealed_file.hpp"
+#include "format/file_reader.hpp"
 #include "relight/checkpoint.hpp"
 
 namespace relight::detail {

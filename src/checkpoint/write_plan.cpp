@@ -2,7 +2,6 @@
 
 #include <array>
 
-#include "base/clock.hpp"
 #include "comm/agreement.hpp"
 #include "state/json.hpp"
 #include "state/names.hpp"
@@ -15,8 +14,7 @@ WritePlan::WritePlan(Group& group, Snapshot& snapshot, SavePlan& plan, NameSet d
     : self_(static_cast<std::size_t>(group.rank())),
       snapshot_(snapshot),
       plan_(plan),
-      differing_(std::move(differing)),
-      summary_(metadata.summary) {
+      differing_(std::move(differing)) {
   collect_rows_and_values(group);
   on_root(group, [&] { update_layout(metadata, hdf5_thread); });
   share_offsets(group);
@@ -42,34 +40,28 @@ void WritePlan::collect_rows_and_values(Group& group) {
                                                  own_row_.tensors.size()},
                     &sizes[3 * self_]);
   group.all_reduce(sizes, Group::Reduction::sum);
+  std::uint64_t document_bytes = 0;
+  std::uint64_t row_tensor_bytes = 0;
   for (std::size_t i = 0; i < sizes.size(); i += 3) {
-    rows_.push_back({{document_bytes_, sizes[i]}, {row_tensor_bytes_, sizes[i + 1]}});
+    rows_.push_back({{document_bytes, sizes[i]}, {row_tensor_bytes, sizes[i + 1]}});
     row_tensor_counts_.push_back(sizes[i + 2]);
-    document_bytes_ += sizes[i];
-    row_tensor_bytes_ += sizes[i + 1];
+    document_bytes += sizes[i];
+    row_tensor_bytes += sizes[i + 1];
   }
 }
 
 void WritePlan::update_layout(const Metadata& metadata, const Hdf5Thread& hdf5_thread) {
-  Value::Map values;
+  Contents contents{.summary = metadata.summary,
+                    .entries = plan_.entries,
+                    .config = metadata.config,
+                    .provenance = metadata.provenance};
   for (const std::string& json : values_by_rank_) {
-    if (!json.empty()) values.merge(from_json(json).map());
+    if (!json.empty()) contents.values.merge(from_json(json).map());
   }
-  EntryLists entries = plan_.entries;
-  entries.differing = {differing_.begin(), differing_.end()};
-  sections_ = {{dataset::values, to_json(std::move(values))},
-               {dataset::entries, to_json(entries.to_value())},
-               {dataset::summary, to_json(summary_.to_value())}};
-  if (!metadata.config.is_null()) sections_[dataset::config] = to_json(metadata.config);
-  if (!metadata.provenance.is_null()) sections_[dataset::provenance] = to_json(metadata.provenance);
-
-  LayoutRequest request{plan_.tensors, plan_.originals, summary_.world_size,
-                        metadata.alignment_bytes};
-  request.needs = {{dataset::rank_documents, document_bytes_},
-                   {dataset::rank_tensors, row_tensor_bytes_}};
-  for (const auto& [path, bytes] : sections_) request.needs[path] = bytes.size();
-  // The summary is written again when the data is known, and may be a little longer then.
-  request.needs[dataset::summary] += 128;
+  contents.entries.differing = {differing_.begin(), differing_.end()};
+  builder_ = std::make_unique<FileBuilder>(contents);
+  LayoutRequest request = builder_->request(plan_.tensors, plan_.originals, rows_);
+  request.alignment_bytes = metadata.alignment_bytes;
 
   std::optional<Layout>& layout = plan_.layout;
   if (!layout || !layout->serves(request)) {
@@ -137,8 +129,8 @@ std::vector<Piece> WritePlan::own_pieces(const std::vector<bool>& compared) {
   return pieces;
 }
 
-const Sections& WritePlan::final_sections(std::span<const std::uint32_t> crcs,
-                                          NonFinite non_finite) {
+void WritePlan::finish(const File& file, std::span<const std::uint32_t> crcs,
+                       NonFinite non_finite) {
   for (std::size_t i = 0; i < plan_.tensors.size(); ++i) {
     plan_.tensors[i].crc = crcs[plan_.originals[i]];
   }
@@ -146,14 +138,7 @@ const Sections& WritePlan::final_sections(std::span<const std::uint32_t> crcs,
     rows_[rank].document.crc = crcs[regions_.of_document(rank)];
     rows_[rank].tensors.crc = crcs[regions_.of_rank_tensors(rank)];
   }
-  sections_[dataset::index] = encode_index(plan_.tensors, layout_->index_widths);
-  sections_[dataset::rank_rows] = encode_rank_rows(rows_);
-  sections_[dataset::step] = Packer().put(summary_.step).take();
-  summary_.finite = !non_finite.any();
-  summary_.counted = non_finite;
-  summary_.saved_at = unix_time();
-  sections_[dataset::summary] = to_json(summary_.to_value());
-  return sections_;
+  builder_->finish(file, *layout_, plan_.tensors, rows_, non_finite);
 }
 
 }  // namespace relight::detail

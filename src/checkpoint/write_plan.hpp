@@ -4,7 +4,7 @@
 
 #include "checkpoint/own_row.hpp"
 #include "checkpoint/regions.hpp"
-#include "format/sealed_file.hpp"
+#include "format/file_builder.hpp"
 #include "relight/checkpoint.hpp"
 
 namespace relight::detail {
@@ -36,8 +36,8 @@ class WritePlan {
 
   // Only on rank 0.
   [[nodiscard]] const Layout& layout() const { return *layout_; }
-  /// `crcs` are by region.
-  const Sections& final_sections(std::span<const std::uint32_t> crcs, NonFinite non_finite);
+  /// Writes the index and the seal. `crcs` are by region.
+  void finish(const File& file, std::span<const std::uint32_t> crcs, NonFinite non_finite);
 
  private:
   void collect_rows_and_values(Group& group);
@@ -51,15 +51,12 @@ class WritePlan {
   OwnRow own_row_;
   std::vector<RankRow> rows_;
   std::vector<std::uint64_t> row_tensor_counts_;
-  std::uint64_t document_bytes_ = 0;
-  std::uint64_t row_tensor_bytes_ = 0;
   std::uint64_t file_bytes_ = 0;
   FileRegions regions_;
 
   // Only on rank 0.
-  Summary summary_;
   std::vector<std::string> values_by_rank_;
-  Sections sections_;
+  std::unique_ptr<FileBuilder> builder_;
   const Layout* layout_ = nullptr;
 };
 

@@ -5,7 +5,7 @@
 #include "catalog/lock.hpp"
 #include "catalog/start.hpp"
 #include "cli/commands.hpp"
-#include "cli/inspector.hpp"
+#include "cli/findings.hpp"
 
 namespace relight::cli {
 namespace {

@@ -180,7 +180,7 @@ class Check {
     };
     std::ranges::for_each(options_.ignored, erase);
     Value::Map generators;
-    for (const std::string& name : a.inspector.contents().entries.generators) {
+    for (const std::string& name : a.reader.contents().entries.generators) {
       if (erase(name) == 0) continue;
       // One that nobody has seeded differs in any two runs. If it mattered, more would differ.
       if (resumed_at_.empty() && is_reserved(name)) unseeded_.insert(name);

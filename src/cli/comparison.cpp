@@ -22,9 +22,9 @@ std::uint64_t count_differing(const FlatState& a, const FlatState& b, const std:
   std::uint64_t count = 0;
   for_each_block(
       {0, byte_count(first.dtype, first.shape)}, inspection_block_bytes, [&](Range block) {
-        const std::string x = a.inspector.file().read_at(first.offset + block.begin, block.size());
+        const std::string x = a.reader.file().read_at(first.offset + block.begin, block.size());
         const std::string y =
-            b.inspector.file().read_at(b.tensors.at(name).offset + block.begin, block.size());
+            b.reader.file().read_at(b.tensors.at(name).offset + block.begin, block.size());
         progress.add(block.size());
         if (x == y) return;
         for (std::size_t at = 0; at < x.size(); at += width)
@@ -36,17 +36,17 @@ std::uint64_t count_differing(const FlatState& a, const FlatState& b, const std:
 }  // namespace
 
 FlatState::FlatState(const std::filesystem::path& path, const std::vector<std::string>& only)
-    : inspector(path) {
+    : reader(path) {
   // Two files with the same damage must not pass for equal, nor damage for a difference.
-  if (const Findings findings = inspector.verify(); !findings.damaged.empty()) {
-    throw_damaged(inspector.file().path(), list_some(findings.damaged));
+  if (const Findings findings = verify_data(reader); !findings.damaged.empty()) {
+    throw_damaged(reader.file().path(), list_some(findings.damaged));
   }
   const auto is_chosen = [&](const std::string& name) {
     tracked_names.insert(unescape(tracked_part(name)));
     if (name == conditions_name || is_record(name)) return false;
     return only.empty() || std::ranges::count(only, unescape(tracked_part(name))) > 0;
   };
-  const Contents& contents = inspector.contents();
+  const Contents& contents = reader.contents();
   if (only.empty()) values["(step)"] = contents.summary.step;
   for (const IndexRow& row : contents.tensors) {
     if (is_chosen(row.name)) tensors[row.name] = {row.dtype, row.shape, row.offset};
@@ -55,21 +55,21 @@ FlatState::FlatState(const std::filesystem::path& path, const std::vector<std::s
     if (is_chosen(name)) values[name] = value;
   }
   for (std::size_t rank = 0; rank < contents.rows.size(); ++rank) {
-    RankDocument own = inspector.document(rank);
+    RankDocument own = reader.document(rank);
     for (auto& [name, value] : own.values) {
       if (is_chosen(name)) values[on_rank(name, rank)] = std::move(value);
     }
     for (const auto& [name, tensor] : own.tensors) {
       const std::string at =
           tensor.origin == Box::whole(tensor.shape).offset ? "" : describe(tensor.origin);
-      if (is_chosen(name)) tensors[on_rank(name + at, rank)] = inspector.bytes_of(rank, tensor);
+      if (is_chosen(name)) tensors[on_rank(name + at, rank)] = reader.bytes_of(rank, tensor);
     }
   }
 }
 
 Value::Map tensor_differences(const FlatState& a, const FlatState& b) {
   Value::Map found;
-  Progress progress("comparing", a.inspector.file_bytes());
+  Progress progress("comparing", a.reader.file_bytes());
   for (const auto& [name, first] : a.tensors) {
     const auto second = b.tensors.find(name);
     if (second == b.tensors.end()) {

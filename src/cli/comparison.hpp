@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "cli/inspector.hpp"
+#include "cli/findings.hpp"
 
 namespace relight::cli {
 
@@ -14,9 +14,9 @@ struct FlatState {
   /// Verifies the file. `only` are tracked names; with none, it takes all.
   explicit FlatState(const std::filesystem::path& path, const std::vector<std::string>& only = {});
 
-  Inspector inspector;
+  detail::FileReader reader;
   std::set<std::string> tracked_names;
-  std::map<std::string, StoredBytes> tensors;
+  std::map<std::string, detail::StoredBytes> tensors;
   Value::Map values;
 };
 

@@ -8,7 +8,7 @@ namespace {
 using namespace detail;
 
 Value config_of(const FlatState& side) {
-  const Value& config = side.inspector.contents().config;
+  const Value& config = side.reader.contents().config;
   return config.is_null() ? Value::Map() : config.at("resolved");
 }
 

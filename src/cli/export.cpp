@@ -6,7 +6,7 @@
 #include "base/directory.hpp"
 #include "base/text.hpp"
 #include "cli/commands.hpp"
-#include "cli/inspector.hpp"
+#include "cli/findings.hpp"
 #include "convert/rounding.hpp"
 #include "convert/safetensors.hpp"
 #include "convert/source.hpp"
@@ -23,7 +23,7 @@ using convert::SafeTensor;
 class Export {
  public:
   Export(const std::filesystem::path& checkpoint, const ExportOptions& options)
-      : inspector_(checkpoint), options_(options) {
+      : reader_(checkpoint), options_(options) {
     choose_tensors();
     note_what_is_lost();
   }
@@ -62,13 +62,13 @@ class Export {
 
   void choose_tensors() {
     std::set<std::string> tracked;
-    for (const IndexRow& row : inspector_.contents().tensors) {
+    for (const IndexRow& row : reader_.contents().tensors) {
       tracked.insert(unescape(tracked_part(row.name)));
       if (is_chosen(row.name)) rows_.push_back(&row);
     }
     for (const std::string& name : options_.only) {
       if (tracked.contains(name)) continue;
-      throw UsageError(cat(quote(inspector_.file().path()), " has no shared tensors under ",
+      throw UsageError(cat(quote(reader_.file().path()), " has no shared tensors under ",
                            quote(name), ", but under ",
                            list_some(std::vector(tracked.begin(), tracked.end()))));
     }
@@ -86,7 +86,7 @@ class Export {
       std::erase_if(names, [&](const std::string& name) { return !is_chosen(name); });
       if (!names.empty()) notes_.push_back(what + list_some(names));
     };
-    const Contents& contents = inspector_.contents();
+    const Contents& contents = reader_.contents();
     const auto values = std::views::keys(contents.values);
     note("left out, as they are no tensors: ", {values.begin(), values.end()});
     note("left out, as each rank has its own: ", contents.entries.per_rank);
@@ -99,20 +99,20 @@ class Export {
     bool overflows = false;
     for_each_block({row.offset, row.offset + byte_count(row.dtype, row.shape)},
                    convert::block_bytes, [&](Range block) {
-                     std::string bytes = inspector_.file().read_at(block.begin, block.size());
+                     std::string bytes = reader_.file().read_at(block.begin, block.size());
                      crc = crc32(bytes, crc);
                      if (dtype != row.dtype)
                        bytes = convert::convert_floats(bytes, row.dtype, dtype, overflows);
                      file.write_at(std::exchange(offset, offset + bytes.size()), bytes);
                      progress.add(bytes.size());
                    });
-    if (crc != row.crc) throw_damaged(inspector_.file().path(), "wrong checksum of " + row.name);
+    if (crc != row.crc) throw_damaged(reader_.file().path(), "wrong checksum of " + row.name);
     if (overflows)
       notes_.push_back(
           cat("too large for ", name_of(dtype), ", and now infinite: elements of ", row.name));
   }
 
-  Inspector inspector_;
+  detail::FileReader reader_;
   const ExportOptions& options_;
   std::vector<const IndexRow*> rows_;
   std::vector<SafeTensor> tensors_;

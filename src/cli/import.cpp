@@ -7,7 +7,7 @@
 #include "base/failure.hpp"
 #include "base/text.hpp"
 #include "cli/commands.hpp"
-#include "cli/inspector.hpp"
+#include "cli/findings.hpp"
 #include "convert/source.hpp"
 #include "state/box.hpp"
 #include "state/json.hpp"
@@ -113,7 +113,7 @@ Result import_weights(const std::string& from, const std::string& out,
   try {
     convert::write_checkpoint(source, temporary.path());
     // An edit may have made the metadata contradict itself.
-    const Inspector result(temporary.path());
+    const detail::FileReader result(temporary.path());
   } catch (const Error&) {
     rethrow_with(cat("cannot import ", quote(from)));
   }

@@ -2,7 +2,7 @@
 
 #include "base/text.hpp"
 #include "cli/commands.hpp"
-#include "cli/inspector.hpp"
+#include "cli/findings.hpp"
 #include "state/box.hpp"
 #include "state/json.hpp"
 #include "state/names.hpp"
@@ -68,21 +68,21 @@ std::vector<Row> tree_of(const Entries& entries) {
 
 Result show_checkpoint(const std::string& checkpoint) {
   const std::filesystem::path path = find_checkpoint(checkpoint);
-  const Inspector inspector(path);
-  const Contents& contents = inspector.contents();
+  const detail::FileReader reader(path);
+  const Contents& contents = reader.contents();
   Entries entries;
   add_shared(contents, entries);
   add_per_rank(contents.entries, entries);
 
   Result result{{{"path", path.native()},
-                 {"bytes", inspector.file_bytes()},
+                 {"bytes", reader.file_bytes()},
                  {"summary", contents.summary.to_value()},
                  {"config", contents.config},
                  {"provenance", contents.provenance},
                  {"entries", Value::Map()}}};
   for (const auto& [name, entry] : entries) result.json["entries"].map()[name] = entry.json;
   result.lines = {cat(path.native(), ": step ", contents.summary.step, ", ",
-                      contents.summary.world_size, " ranks, ", format_bytes(inspector.file_bytes()),
+                      contents.summary.world_size, " ranks, ", format_bytes(reader.file_bytes()),
                       ", saved ", format_time(contents.summary.saved_at))};
   if (!contents.config.is_null() && !contents.config.at("architecture").is_null()) {
     result.lines.push_back("architecture " + abbreviate(contents.config.at("architecture")));

@@ -1,7 +1,7 @@
 #include "base/text.hpp"
 #include "catalog/start.hpp"
 #include "cli/commands.hpp"
-#include "cli/inspector.hpp"
+#include "cli/findings.hpp"
 
 namespace relight::cli {
 namespace {

@@ -1,7 +1,7 @@
 #include "base/text.hpp"
 #include "catalog/start.hpp"
 #include "cli/commands.hpp"
-#include "cli/inspector.hpp"
+#include "cli/findings.hpp"
 #include "state/conditions.hpp"
 #include "state/json.hpp"
 #include "state/names.hpp"
@@ -74,9 +74,9 @@ Value::Map with_assignments(Value::Map conditions, const std::vector<std::string
 }
 
 /// As a load would judge it, for a program that tracks the same state.
-void judge_exactness(const Inspector& inspector, int ranks, const WhyOptions& options,
-                     Result& result) {
-  const Contents& contents = inspector.contents();
+void explain_exactness(const detail::FileReader& reader, int ranks, const WhyOptions& options,
+                       Result& result) {
+  const Contents& contents = reader.contents();
   const auto found = contents.values.find(conditions_name);
   const Value::Map stored = found != contents.values.end() ? found->second.map() : Value::Map();
   std::vector<std::string> reasons =
@@ -97,7 +97,7 @@ void judge_exactness(const Inspector& inspector, int ranks, const WhyOptions& op
   std::set<std::string> gaps;
   const bool has_gaps = std::ranges::count(contents.entries.per_rank, record::gaps) > 0;
   for (std::size_t rank = 0; has_gaps && rank < contents.rows.size(); ++rank) {
-    const Value own = inspector.document(rank).values;
+    const Value own = reader.document(rank).values;
     if (const Value* told = own.find(record::gaps)) {
       for (const Value& gap : told->list()) gaps.insert(gap.string());
     }
@@ -119,8 +119,8 @@ void judge_exactness(const Inspector& inspector, int ranks, const WhyOptions& op
 
 void judge_world(const std::filesystem::path& path, const WhyOptions& options, Choice& choice,
                  Result& result) {
-  const Inspector inspector(path);
-  const Summary& summary = inspector.contents().summary;
+  const detail::FileReader reader(path);
+  const Summary& summary = reader.contents().summary;
   const int ranks = options.ranks > 0 ? options.ranks : summary.world_size;
   result.json["path"] = path.native();
   result.json["step"] = summary.step;
@@ -128,8 +128,7 @@ void judge_world(const std::filesystem::path& path, const WhyOptions& options, C
   const std::string sizes =
       cat("it was saved by ", summary.world_size, " ranks, and the job has ", ranks);
   // Weights alone, such as imported ones, load on any number of ranks.
-  const bool has_ranks =
-      !std::ranges::all_of(inspector.contents().entries.per_rank, is_bookkeeping);
+  const bool has_ranks = !std::ranges::all_of(reader.contents().entries.per_rank, is_bookkeeping);
   if (ranks != summary.world_size && has_ranks && !options.lenient) {
     choice.refusal =
         cat(quote(path), " is the one to load, but ", sizes, "; a lenient resume would take it");
@@ -137,7 +136,7 @@ void judge_world(const std::filesystem::path& path, const WhyOptions& options, C
   }
   result.lines.push_back(cat("A resume would load ", path.native(), " (step ", summary.step, ")."));
   if (!summary.finite) result.lines.emplace_back("It holds NaN or infinite numbers.");
-  judge_exactness(inspector, ranks, options, result);
+  explain_exactness(reader, ranks, options, result);
 }
 
 }  // namespace

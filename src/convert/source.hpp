@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "format/sealed_file.hpp"
+#include "format/file_reader.hpp"
 
 // Other people's files, as the content of a checkpoint.
 namespace relight::convert {

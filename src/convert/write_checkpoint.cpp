@@ -3,10 +3,9 @@
 #include "base/clock.hpp"
 #include "base/crc.hpp"
 #include "base/text.hpp"
-#include "base/wire.hpp"
 #include "convert/source.hpp"
+#include "format/file_builder.hpp"
 #include "format/layout.hpp"
-#include "format/sealing.hpp"
 #include "state/dtype.hpp"
 #include "state/json.hpp"
 #include "state/names.hpp"
@@ -70,15 +69,6 @@ bool is_finite(const RankDocument& document, const File& file, std::uint64_t row
   return finite;
 }
 
-Sections documents_of(const Contents& contents) {
-  Sections sections = {{dataset::values, to_json(contents.values)},
-                       {dataset::entries, to_json(contents.entries.to_value())},
-                       {dataset::summary, to_json(contents.summary.to_value())}};
-  if (!contents.config.is_null()) sections[dataset::config] = to_json(contents.config);
-  if (!contents.provenance.is_null()) sections[dataset::provenance] = to_json(contents.provenance);
-  return sections;
-}
-
 }  // namespace
 
 void write_checkpoint(Source& source, const std::filesystem::path& temporary) {
@@ -99,17 +89,13 @@ void write_checkpoint(Source& source, const std::filesystem::path& temporary) {
     documents += document;
     rank_tensor_bytes += rank.tensor_bytes;
   }
-  LayoutRequest request{contents.tensors, originals, contents.summary.world_size};
-  request.needs = {{dataset::rank_documents, documents.size()},
-                   {dataset::rank_tensors, rank_tensor_bytes}};
-  Sections sections = documents_of(contents);
-  for (const auto& [path, bytes] : sections) request.needs[path] = bytes.size();
-  const Layout layout = lay_out(request);
+  FileBuilder builder(contents);
+  const Layout layout = lay_out(builder.request(contents.tensors, originals, contents.rows));
 
   File file(temporary, O_RDWR | O_CREAT | O_EXCL);
   static_cast<void>(file.preallocate(layout.file_bytes));
-  write_hdf5_metadata(file, layout);
-  bool& finite = contents.summary.finite;
+  FileBuilder::begin(file, layout);
+  bool finite = true;
   for (std::size_t i = 0; i < source.tensors.size(); ++i) {
     IndexRow& row = contents.tensors[i];
     row.offset = layout.tensor_offsets[i];
@@ -124,11 +110,9 @@ void write_checkpoint(Source& source, const std::filesystem::path& temporary) {
     own.crc = copy_bytes(source.ranks[rank].read_tensors, file, start, DType::uint8, finite);
     finite = finite && is_finite(source.ranks[rank].document, file, start);
   }
-  sections[dataset::index] = encode_index(contents.tensors, layout.index_widths);
-  sections[dataset::rank_rows] = encode_rank_rows(contents.rows);
-  sections[dataset::step] = Packer().put(contents.summary.step).take();
-  sections[dataset::summary] = to_json(contents.summary.to_value());
-  seal_file(file, layout, sections);
+  // The kinds are not counted, so it ranks as the worst.
+  builder.finish(file, layout, contents.tensors, contents.rows,
+                 finite ? NonFinite() : NonFinite{INT64_MAX, INT64_MAX});
   file.sync();
   file.close();
 }

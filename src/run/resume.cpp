@@ -5,6 +5,7 @@
 #include "base/text.hpp"
 #include "base/wire.hpp"
 #include "catalog/start.hpp"
+#include "checkpoint/checkpointer.hpp"
 #include "checkpoint/load.hpp"
 #include "comm/agreement.hpp"
 #include "state/difference.hpp"
@@ -71,7 +72,7 @@ class Resume {
       log_warning(cat("there is no checkpoint for ", quote(options_.from.text()),
                       ", so the run starts afresh"));
     }
-    if (group_.any(files_ != nullptr)) rehearse_save(group_, state_);
+    if (group_.any(files_ != nullptr)) Checkpointer::of(state_).rehearse(group_, state_);
     if (group_.any(!options_.initial_weights.empty())) {
       const std::string path = from_root(group_, [&] {
         if (options_.weights.empty())

@@ -142,7 +142,7 @@ class Run::Impl {
     // A signal that came too late for this run is left for the next.
     if (stopping) interruptions_->acknowledge(vote::stop_signal);
     saver_.reset();
-    detail::SaveMemory::of(state).staging.reset();
+    detail::Checkpointer::of(state).free_staging();
     files_.reset();
     check_.reset();
     // No rank returns before the lock is free, so that any of them may start the next job.
@@ -195,7 +195,7 @@ class Run::Impl {
     if (saver_->in_flight()) return;
     const detail::LogPrefix prefix = log_prefix();
     try {
-      detail::rehearse_save(group(), state);
+      detail::Checkpointer::of(state).rehearse(group(), state);
     } catch (const Error& error) {
       if (group_->is_root()) detail::log_warning(detail::cat("a save would fail: ", error.what()));
     }

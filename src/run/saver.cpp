@@ -49,19 +49,21 @@ void Saver::noting_failure(const std::function<void()>& work) {
 
 Saved Saver::save(SaveKind kind, const Metrics& metrics) {
   // The next job starts from this one, so it compares all replicas, as a first save does.
-  const std::shared_ptr<SavePlan>& plan = SaveMemory::of(state_).plan;
-  if (plan && (kind == SaveKind::stopped || kind == SaveKind::final)) plan->blocking_saves = 0;
+  if (kind == SaveKind::stopped || kind == SaveKind::final)
+    Checkpointer::of(state_).compare_all_next();
   const SaveExtras extras = prepare(kind, metrics);
-  noting_failure(
-      [&] { saved_.file = save_file(group_, saved_.file.path, state_, save_options(), extras); });
+  noting_failure([&] {
+    saved_.file =
+        Checkpointer::of(state_).save(group_, saved_.file.path, state_, save_options(), extras);
+  });
   return saved_;
 }
 
 void Saver::start(SaveKind kind, const Metrics& metrics, const Background& background) {
   const SaveExtras extras = prepare(kind, metrics);
   noting_failure([&] {
-    in_flight_ =
-        BackgroundSave::start(group_, saved_.file.path, state_, save_options(), background, extras);
+    in_flight_ = Checkpointer::of(state_).start(group_, saved_.file.path, state_, save_options(),
+                                                background, extras);
   });
   in_flight_->imply_fence();
 }

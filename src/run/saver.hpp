@@ -1,6 +1,6 @@
 #pragma once
 
-#include "checkpoint/background_save.hpp"
+#include "checkpoint/checkpointer.hpp"
 #include "run/improvements.hpp"
 #include "run/run_directory.hpp"
 #include "run/votes.hpp"
@@ -20,7 +20,7 @@ class Saver {
         train_state_(train_state),
         improvements_(improvements) {}
   /// Abandons the save in flight.
-  ~Saver() { SaveMemory::of(state_).in_flight.reset(); }
+  ~Saver() { Checkpointer::of(state_).abandon(); }
   Saver(const Saver&) = delete;
   Saver& operator=(const Saver&) = delete;
 

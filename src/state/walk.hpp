@@ -126,7 +126,9 @@ std::string label_of(const Entry& entry);
 struct StateAccess {
   static const std::vector<Tracked>& tracked(const State& state) { return state.tracked_; }
   static std::vector<Tracked>& tracked(State& state) { return state.tracked_; }
-  static std::shared_ptr<SaveMemory>& memory(const State& state) { return state.memory_; }
+  static std::shared_ptr<Checkpointer>& checkpointer(const State& state) {
+    return state.checkpointer_;
+  }
   static std::shared_ptr<Launch>& launch(State& state) { return state.launch_; }
   static Launch* launch(const State& state) { return state.launch_.get(); }
   /// A bare state is data, not a job's: it leaves out the process-wide generators.

@@ -8,7 +8,7 @@
 #include "base/wire.hpp"
 #include "catalog/catalog.hpp"
 #include "convert/safetensors.hpp"
-#include "format/sealed_file.hpp"
+#include "format/file_reader.hpp"
 #include "relight/relight.hpp"
 #include "run/config_text.hpp"
 #include "state/json.hpp"

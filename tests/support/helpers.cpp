@@ -4,7 +4,7 @@
 #include <cstring>
 #include <fstream>
 
-#include "format/sealed_file.hpp"
+#include "format/file_reader.hpp"
 #include "state/box.hpp"
 #include "state/json.hpp"
 
@@ -46,7 +46,7 @@ void flip_bit(const std::filesystem::path& path, std::uint64_t offset, int bit) 
 }
 
 void damage_tensor(const std::filesystem::path& path, const std::string& name) {
-  const detail::SealedFile file(path);
+  const detail::FileReader file(path);
   const auto contents = detail::Contents::parse(path, file.seal().file_bytes, file.read_sections());
   const auto row = std::ranges::find(contents.tensors, name, &detail::IndexRow::name);
   ASSERT_NE(row, contents.tensors.end()) << name;

@@ -5,7 +5,7 @@
 
 #include "base/text.hpp"
 #include "comm/agreement.hpp"
-#include "format/sealed_file.hpp"
+#include "format/file_reader.hpp"
 #include "state/box.hpp"
 #include "subject.hpp"
 
@@ -16,7 +16,7 @@ using namespace detail;
 
 /// All of the file but its padding.
 std::vector<Extent> parts_of(const std::filesystem::path& path) {
-  const SealedFile file(path);
+  const FileReader file(path);
   const Sections sections = file.read_sections();
   const Contents contents = Contents::parse(path, file.seal().file_bytes, sections);
   std::vector<Extent> parts = {{0, seal_bytes}, {0, 60}, file.seal().extent_list};

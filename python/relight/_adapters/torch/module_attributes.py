@@ -103,7 +103,7 @@ def declare(parts: Parts, entry: Entry, walk: Walk) -> dict[str, Any]:
         is_collaborator=lambda thing: isinstance(thing, torch.nn.Module | torch.optim.Optimizer),
     )
     for _, name, part in parts:
-        attributes.holders[name] = vars(part)
+        attributes.holders[name] = part.__dict__
         if walk.launch or entry.loading:
             attributes.add(name, part, _own_attributes(part))
         for key in part._non_persistent_buffers_set:

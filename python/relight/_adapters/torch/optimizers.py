@@ -61,11 +61,9 @@ def _declare_attributes(optimizer: Any, entry: Entry, walk: Walk) -> None:
     )
     hidden = ("_",) if is_torchs(optimizer) else _SET_BY_TORCH
     own = vars(optimizer).items()
-    attributes.add(
-        "",
-        optimizer,
-        {k: one for k, one in own if k not in _OF_EVERY_OPTIMIZER and not k.startswith(hidden)},
-    )
+    values = {k: one for k, one in own if k not in _OF_EVERY_OPTIMIZER and not k.startswith(hidden)}
+    # The helpers of one that speaks for itself are its own to save.
+    attributes.add("", optimizer, values, depth=0 if _speaks_for_itself(optimizer) else 2)
     declare_attributes(attributes, entry, walk)
 
 

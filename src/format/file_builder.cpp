@@ -1,7 +1,9 @@
-#include "format/sealing.hpp"
+#include "format/file_builder.hpp"
 
+#include "base/clock.hpp"
 #include "base/crc.hpp"
 #include "base/text.hpp"
+#include "base/wire.hpp"
 #include "relight/error.hpp"
 #include "state/json.hpp"
 
@@ -23,13 +25,36 @@ Value to_value(const Extent& extent) { return Value::List{extent.offset, extent.
 
 }  // namespace
 
-void write_hdf5_metadata(const File& file, const Layout& layout) {
+FileBuilder::FileBuilder(const Contents& contents)
+    : summary_(contents.summary),
+      sections_{{dataset::values, to_json(contents.values)},
+                {dataset::entries, to_json(contents.entries.to_value())},
+                {dataset::summary, to_json(summary_.to_value())}} {
+  if (!contents.config.is_null()) sections_[dataset::config] = to_json(contents.config);
+  if (!contents.provenance.is_null()) sections_[dataset::provenance] = to_json(contents.provenance);
+}
+
+LayoutRequest FileBuilder::request(std::span<const IndexRow> tensors,
+                                   std::span<const std::size_t> originals,
+                                   std::span<const RankRow> rows) const {
+  LayoutRequest request{tensors, originals, summary_.world_size};
+  for (const RankRow& row : rows) {
+    request.needs[dataset::rank_documents] += row.document.size;
+    request.needs[dataset::rank_tensors] += row.tensors.size;
+  }
+  for (const auto& [path, bytes] : sections_) request.needs[path] = bytes.size();
+  // The summary is written again when the data is known, and may be a little longer then.
+  request.needs[dataset::summary] += 128;
+  return request;
+}
+
+void FileBuilder::begin(const File& file, const Layout& layout) {
   for (const Layout::Block& block : layout.hdf5_metadata) {
     file.write_at(block.extent.offset, block.bytes);
   }
 }
 
-void check_hdf5_metadata(const File& file, const Layout& layout) {
+void FileBuilder::check_structure(const File& file, const Layout& layout) {
   bool intact = file.size() == layout.file_bytes;
   for (const Layout::Block& block : layout.hdf5_metadata) {
     intact = intact && file.read_at(block.extent.offset, block.extent.size) == block.bytes;
@@ -37,10 +62,19 @@ void check_hdf5_metadata(const File& file, const Layout& layout) {
   if (!intact) throw IoError(cat("the structure of ", quote(file.path()), " changed under MPI-IO"));
 }
 
-void seal_file(const File& file, const Layout& layout, const Sections& sections) {
+void FileBuilder::finish(const File& file, const Layout& layout, std::span<const IndexRow> tensors,
+                         std::span<const RankRow> rows, NonFinite non_finite) {
+  summary_.finite = !non_finite.any();
+  summary_.counted = non_finite;
+  summary_.saved_at = unix_time();
+  sections_[dataset::summary] = to_json(summary_.to_value());
+  sections_[dataset::step] = Packer().put(summary_.step).take();
+  sections_[dataset::index] = encode_index(tensors, layout.index_widths);
+  sections_[dataset::rank_rows] = encode_rank_rows(rows);
+
   Seal seal{.file_bytes = layout.file_bytes};
   Value::Map section_extents;
-  for (const auto& [path, bytes] : sections) {
+  for (const auto& [path, bytes] : sections_) {
     const Extent extent = write_section(file, layout, path, bytes);
     section_extents[path] = to_value(extent);
     if (path == dataset::summary) seal.summary = extent;

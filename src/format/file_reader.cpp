@@ -1,4 +1,4 @@
-#include "format/sealed_file.hpp"
+#include "format/file_reader.hpp"
 
 #include <fcntl.h>
 
@@ -118,7 +118,8 @@ Value Summary::to_value() const {
                        {"finite", finite},
                        {"saved_at", saved_at},
                        {"run", run}};
-  if (counted.any()) fields.insert({{"nan", counted.nan}, {"infinite", counted.infinite}});
+  if (counted.any() && counted.nan != INT64_MAX)
+    fields.insert({{"nan", counted.nan}, {"infinite", counted.infinite}});
   return fields;
 }
 
@@ -131,7 +132,7 @@ Summary Summary::from_value(const Value& value) {
 }
 
 // O_NONBLOCK does nothing to a regular file, and keeps a named pipe from hanging the job.
-SealedFile::SealedFile(const std::filesystem::path& path) : file_(path, O_RDONLY | O_NONBLOCK) {
+FileReader::FileReader(const std::filesystem::path& path) : file_(path, O_RDONLY | O_NONBLOCK) {
   const std::uint64_t size = file_.size();
   try {
     const auto read_seal = [&] {
@@ -153,7 +154,7 @@ SealedFile::SealedFile(const std::filesystem::path& path) : file_(path, O_RDONLY
   }
 }
 
-std::string SealedFile::read_checked(const Extent& extent, std::string_view what) const {
+std::string FileReader::read_checked(const Extent& extent, std::string_view what) const {
   if (!extent.ends_by(seal_.file_bytes)) throw DamagedError(cat(what, " lies outside the file"));
   std::string bytes = file_.read_at(extent.offset, extent.size);
   // One bad read must not cost a run a good checkpoint.
@@ -162,13 +163,13 @@ std::string SealedFile::read_checked(const Extent& extent, std::string_view what
   return bytes;
 }
 
-std::string SealedFile::read_document(const Extent& extent, std::string_view what) const {
+std::string FileReader::read_document(const Extent& extent, std::string_view what) const {
   if (extent.size > longest_document_bytes && extent.ends_by(seal_.file_bytes))
     throw NewerContent(cat(what, " is longer than the limit"));
   return read_checked(extent, what);
 }
 
-Summary SealedFile::read_summary() const {
+Summary FileReader::read_summary() const {
   Summary summary;
   parse_or_damaged(file_.path(), [&] {
     summary = Summary::from_value(parse_padded(read_document(seal_.summary, dataset::summary)));
@@ -176,7 +177,7 @@ Summary SealedFile::read_summary() const {
   return summary;
 }
 
-Sections SealedFile::read_sections() const {
+Sections FileReader::read_sections() const {
   Sections sections;
   parse_or_damaged(file_.path(), [&] {
     sections[dataset::extent_list] = read_document(seal_.extent_list, dataset::extent_list);
@@ -192,6 +193,27 @@ Sections SealedFile::read_sections() const {
     }
   });
   return sections;
+}
+
+const Contents& FileReader::contents() const {
+  if (!contents_) contents_ = Contents::parse(file_.path(), seal_.file_bytes, read_sections());
+  return *contents_;
+}
+
+RankDocument FileReader::document(std::size_t rank) const {
+  const RankRow& row = contents().rows[rank];
+  Extent extent = row.document;
+  extent.offset += contents().rank_documents_offset;
+  RankDocument document;
+  parse_or_damaged(file_.path(), [&] {
+    document = RankDocument::decode(read_checked(extent, cat("the document on rank ", rank)), row);
+  });
+  return document;
+}
+
+StoredBytes FileReader::bytes_of(std::size_t rank, const RankTensor& tensor) const {
+  return {tensor.dtype, tensor.shape,
+          contents().rank_tensors_offset + contents().rows[rank].tensors.offset + tensor.offset};
 }
 
 Contents Contents::parse(const std::filesystem::path& path, std::uint64_t file_bytes,
