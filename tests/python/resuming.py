@@ -16,6 +16,17 @@ import relight
 gc.freeze()
 
 
+class Holder:
+    def __init__(self, state):
+        self.state = state
+
+    def state_dict(self):
+        return self.state
+
+    def load_state_dict(self, state):
+        self.state = state
+
+
 class Launch:
     def __init__(self, directory, stop=None, is_first=True):
         self.directory, self.stop, self.is_first = directory, stop, is_first

@@ -17,23 +17,12 @@ from torch.utils._pytree import tree_map_only
 
 import relight
 from jobs import ROOT
-from resuming import assert_exact, trained
+from resuming import Holder, assert_exact, trained
 
 
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "a.h5"
-
-
-class Holder:
-    def __init__(self, state):
-        self.state = state
-
-    def state_dict(self):
-        return self.state
-
-    def load_state_dict(self, state):
-        self.state = state
 
 
 def imports_of(file, package):

@@ -252,6 +252,21 @@ def test_a_changed_setting_is_named_at_every_launch_and_the_user_chooses(tmp_pat
     assert again.report.load.exact and not again.told
 
 
+@pytest.mark.parametrize("choice", ["saved", "new"])
+def test_a_new_key_and_a_rate_in_a_tensor_are_settings_too(tmp_path, choice):
+    def program(launch):
+        config = {"b": 1, "queue": 2} | ({} if launch.is_first else {"a": 3})
+        model, rate = two_layers(), torch.tensor(0.5 if launch.is_first else 0.25)
+        launch.start({"settings": choice}, m=model, o=AdamW(model.parameters(), rate), c=config)
+        for _ in launch.steps(3):
+            config.pop("queue", None)
+        return config, rate.item()
+
+    result, told, _ = with_stops(program, tmp_path, [2])
+    assert result == (({"b": 1}, 0.5) if choice == "saved" else ({"b": 1, "a": 3}, 0.25))
+    assert "c.a was" in told[0] and "o.lr of" in told[0] and "queue" not in told[0]
+
+
 def test_a_rate_that_training_has_changed_is_no_setting(tmp_path):
     def program(launch):
         optimizer = SGD((model := two_layers()).parameters(), lr=0.1)

@@ -18,6 +18,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import relight
+from resuming import Holder
 
 
 @dataclasses.dataclass
@@ -37,17 +38,6 @@ class Phase(enum.Enum):
 
 
 Pair = collections.namedtuple("Pair", "left right")
-
-
-class Holder:
-    def __init__(self, state):
-        self.state = state
-
-    def state_dict(self):
-        return self.state
-
-    def load_state_dict(self, state):
-        self.state = state
 
 
 @pytest.fixture

@@ -33,6 +33,13 @@ def _named_items(value: Any) -> Slots | None:
     return {} if tag in ("part", "state_dict") else None
 
 
+def _fields_of(value: Any) -> dict[str, Any] | None:
+    """Of a dict with strings as its keys, or of a namespace."""
+    if (tag := tag_of(value)) in ("Namespace", "SimpleNamespace"):
+        return _fields_of(value[TAG + tag])
+    return value if type(value) is dict and tag is None else None
+
+
 def _may_be_chosen(name: str, value: Any, is_flag: bool) -> bool:
     """The name of a run or a seed that was drawn differs at each launch, and is to be set back."""
     if type(value) is int and "seed" in name:
@@ -46,7 +53,8 @@ def _may_be_chosen(name: str, value: Any, is_flag: bool) -> bool:
 
 
 class _Search:
-    def __init__(self, entry: Entry, fixed: Container[str]) -> None:
+    def __init__(self, entry: Entry, fixed: Container[str], drops_new_keys: bool) -> None:
+        self._drops_new_keys = drops_new_keys
         self._entry, self._fixed, self._left = entry, fixed, _MOST
 
     def visit(self, live: Any, stored: Any, prefix: str, is_flag: bool) -> None:
@@ -66,16 +74,26 @@ class _Search:
                 if loaded and f"{TAG}part" in repr(loaded):
                     loaded = []
                 is_fixed, is_rate = name.lstrip("_") in self._fixed, name == "lr"
+                if not slot and self._drops_new_keys and (fields := _fields_of(stored)) is not None:
+                    for new in self._entry.setting(prefix + name, [value, "not set"], True, False):
+                        fields[name] = new
+                        fields.get(ORDER, []).append(name)
+                    continue
                 chosen = self._entry.setting(prefix + name, [value, *loaded], is_fixed, is_rate)
                 if chosen and slot:
                     slot[0][slot[1]] = chosen[0]
 
 
-def declare_settings(entry: Entry, live: Any, stored: Any, fixed: Container[str]) -> None:
+def declare_settings(
+    entry: Entry, live: Any, stored: Any, fixed: Container[str], is_plain: bool
+) -> None:
     """Puts the new settings into `stored` if the user has chosen them.
 
-    `fixed` names those that training never changes.
+    `fixed` names those that training never changes. Data that `is_plain` becomes what the file has,
+    and so loses a key that the program has added since.
     """
     is_anothers = entry.resized_from and entry.placement == "per_rank"
     if entry.launching or entry.loading:
-        _Search(entry, fixed).visit(live, None if is_anothers else stored, "", False)
+        _Search(entry, fixed, is_plain and entry.launching).visit(
+            live, None if is_anothers else stored, "", False
+        )

@@ -147,7 +147,7 @@ class Walk:
             record = entry[TREE]
         stored = record.exchange(value)
         if fixed is not None:
-            declare_settings(entry, value, stored[0] if stored else None, fixed)
+            declare_settings(entry, value, stored[0] if stored else None, fixed, rule is Rule.PLAIN)
         filling = self._filling(entry, encoder.parts)
         if not stored:
             self.declare_parts(encoder, entry)

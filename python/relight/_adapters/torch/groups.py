@@ -1,5 +1,6 @@
 """An optimizer's parameter groups: which were added in training, their order and settings."""
 
+import functools
 from typing import Any
 
 import torch
@@ -128,3 +129,21 @@ class Groups:
                 ):
                     loaded["lr"] = loaded["lr"] / loaded[name] * chosen
                 loaded[name] = chosen
+        self._declare_tensor_settings(
+            self._optimizer.param_groups[number], group, saved is not None
+        )
+
+    def _declare_tensor_settings(self, options: Group, group: str, is_stored: bool) -> None:
+        """Such as the rate of a compiled optimizer. Its saved value is not read yet."""
+        for name, option in options.items():
+            is_number = isinstance(option, torch.Tensor) and option.numel() == 1
+            if (
+                is_number
+                and not (name == "lr" and "initial_lr" in options)
+                and self._entry.launching
+            ):
+                values = [option.item(), *["a tensor"] * is_stored]
+                for chosen in self._entry.setting(
+                    f"{name} of the group of {group}", values, False, False
+                ):
+                    self._entry.on_loaded(functools.partial(option.fill_, chosen))
