@@ -7,11 +7,11 @@
 #include <iostream>
 
 #include "base/clock.hpp"
-#include "base/directory.hpp"
-#include "base/file.hpp"
 #include "base/hash.hpp"
 #include "base/subprocess.hpp"
 #include "relight/relight.hpp"
+#include "store/directory.hpp"
+#include "store/file.hpp"
 
 namespace {
 

@@ -4,8 +4,8 @@
 #include <set>
 #include <thread>
 
-#include "base/file.hpp"
 #include "fixtures.hpp"
+#include "store/file.hpp"
 #include "support/system_calls.hpp"
 
 namespace {

@@ -80,9 +80,9 @@ TEST_F(Keeping, TheBestIsNeverNanSurvivesRestartsAndTheNewestStays) {
 }
 
 TEST_F(Keeping, AnInfinityOnPurposeHidesNeitherANanNorAnotherInfinity) {
-  for (const double fault : {NAN, INFINITY}) {
+  for (const double fault : {std::nan(""), HUGE_VAL}) {
     const std::filesystem::path folder = directory / std::to_string(fault);
-    std::vector<double> mask = {0, -INFINITY};
+    std::vector<double> mask = {0, -HUGE_VAL};
     std::vector<double> bias = {0};
     Job job(folder, {.save_every = {.steps = 1}, .keep = {.last = 1}});
     job.run.track("mask", view(mask)).track("bias", view(bias)).resume();

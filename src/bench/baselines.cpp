@@ -8,12 +8,12 @@
 
 #include "base/crc.hpp"
 #include "base/failure.hpp"
-#include "base/file.hpp"
 #include "base/subprocess.hpp"
 #include "base/text.hpp"
 #include "format/hdf5.hpp"
 #include "state/json.hpp"
 #include "state/tensor_bytes.hpp"
+#include "store/file.hpp"
 
 namespace relight::bench {
 namespace {

@@ -1,7 +1,6 @@
 #include <iostream>
 
-#include "base/directory.hpp"
-#include "base/file_system.hpp"
+#include "base/host.hpp"
 #include "base/text.hpp"
 #include "bench/options.hpp"
 #include "bench/session.hpp"
@@ -9,6 +8,7 @@
 #include "mpi/version.hpp"
 #include "relight/log.hpp"
 #include "state/json.hpp"
+#include "store/directory.hpp"
 #include "transfer/settings.hpp"
 
 namespace relight::bench {

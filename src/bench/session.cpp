@@ -7,12 +7,12 @@
 #include <fstream>
 
 #include "base/clock.hpp"
-#include "base/directory.hpp"
-#include "base/file.hpp"
 #include "base/hash.hpp"
 #include "comm/agreement.hpp"
 #include "relight/run.hpp"
 #include "state/tensor_bytes.hpp"
+#include "store/directory.hpp"
+#include "store/file.hpp"
 
 namespace relight::bench {
 namespace {

@@ -62,7 +62,7 @@ Policy Backlog::adjusted(Policy policy) const {
 bool Backlog::can_trust(const Catalog& catalog) const {
   if (kept_for_good_ == 0 && among_last_.empty()) return false;
   return std::ranges::all_of(catalog.live, [&](const Checkpoint& checkpoint) {
-    return FileStamp::of(checkpoint.path) == checkpoint.stamp &&
+    return status_of(checkpoint.path) == checkpoint.stamp &&
            is_pinned(catalog.directory, checkpoint) == checkpoint.pinned;
   });
 }

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <ranges>
 
-#include "base/directory.hpp"
 #include "base/text.hpp"
 #include "catalog/name_template.hpp"
 #include "catalog/retention.hpp"
+#include "store/directory.hpp"
 
 namespace relight::detail {
 namespace {
@@ -18,8 +18,7 @@ struct Scan {
       const std::filesystem::path name = path.filename();
       if (name.extension() != ".h5" || name == in_run::last || name == in_run::best) continue;
       if (!is_recovery) ++names;
-      std::error_code ignored;
-      if (std::filesystem::is_directory(path, ignored)) continue;
+      if (names_directory(path)) continue;
       try {
         read_file(path, is_recovery);
       } catch (const DamagedError& error) {

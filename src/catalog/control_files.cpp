@@ -1,14 +1,12 @@
 #include "catalog/control_files.hpp"
 
-#include <unistd.h>
-
 #include "base/clock.hpp"
-#include "base/directory.hpp"
 #include "base/environment.hpp"
 #include "base/hash.hpp"
 #include "base/log.hpp"
 #include "catalog/name_template.hpp"
 #include "state/json.hpp"
+#include "store/directory.hpp"
 
 namespace relight::detail {
 namespace {
@@ -61,17 +59,23 @@ Stored read_stored(const std::filesystem::path& directory, bool warns = true) {
   return stored;
 }
 
+std::string run_id_if_readable(const std::filesystem::path& directory) {
+  try {
+    return read_stored(directory).settings.run_id;
+  } catch (const IoError&) {
+    return {};  // another user's
+  }
+}
+
 }  // namespace
 
 RunSettings RunSettings::read(const std::filesystem::path& directory) {
   Stored stored = read_stored(directory);
-  std::error_code ignored;
-  if (!stored.settings.run_id.empty() && std::filesystem::is_directory(stored.home, ignored) &&
-      !std::filesystem::equivalent(stored.home, directory, ignored) &&
-      ::access((stored.home / in_run::settings).c_str(), R_OK) == 0 &&
-      read_stored(stored.home).settings.run_id == stored.settings.run_id) {
+  if (!stored.settings.run_id.empty() && names_directory(stored.home) &&
+      !is_same_file(stored.home, directory) &&
+      run_id_if_readable(stored.home) == stored.settings.run_id) {
     stored.settings.recovery_name =
-        to_token(mix(0, std::filesystem::canonical(directory).native()));
+        to_token(mix(0, store_of(directory)->canonical(directory).native()));
   }
   return stored.settings;
 }
@@ -79,13 +83,13 @@ RunSettings RunSettings::read(const std::filesystem::path& directory) {
 void RunSettings::write(const std::filesystem::path& directory) const {
   // A job must be able to start on a full disk, in order to make room there.
   const Stored stored = read_stored(directory, /*warns=*/false);
-  if (stored.settings == *this && stored.home == std::filesystem::canonical(directory)) return;
+  if (stored.settings == *this && stored.home == store_of(directory)->canonical(directory)) return;
   write_control(directory / in_run::settings,
                 {{"run_id", run_id},
                  {"file_name", file_name},
                  {"recovery_root", recovery_root.native()},
                  {"recovery_name", recovery_name},
-                 {"home", std::filesystem::canonical(directory).native()}});
+                 {"home", store_of(directory)->canonical(directory).native()}});
 }
 
 std::filesystem::path RunSettings::recovery_directory(const std::filesystem::path& run) const {
@@ -109,7 +113,7 @@ void request(const std::filesystem::path& directory, Request what) {
 }
 
 bool is_requested(const std::filesystem::path& directory, Request what) {
-  return ::access(file_of(directory, what).c_str(), F_OK) == 0;
+  return status_of(file_of(directory, what)).type != FileStatus::Type::absent;
 }
 
 void withdraw(const std::filesystem::path& directory, Request what) {

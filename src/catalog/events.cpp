@@ -5,10 +5,10 @@
 #include <sstream>
 
 #include "base/clock.hpp"
-#include "base/directory.hpp"
 #include "base/text.hpp"
 #include "catalog/control_files.hpp"
 #include "state/json.hpp"
+#include "store/directory.hpp"
 
 namespace relight::detail {
 

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <ranges>
 
-#include "base/directory.hpp"
 #include "base/hash.hpp"
 #include "base/log.hpp"
 #include "catalog/events.hpp"
 #include "catalog/links.hpp"
 #include "catalog/retention.hpp"
+#include "store/directory.hpp"
 
 namespace relight::detail {
 namespace {
@@ -31,9 +31,7 @@ std::filesystem::path place_aside(const Catalog& catalog, const std::filesystem:
       sides.back().parent_path() == path.parent_path() ? sides.back() : sides.front();
   make_directories(directory);
   std::filesystem::path place = directory / path.filename();
-  std::error_code ignored;
-  for (int copy = 1; is_present(place) && !std::filesystem::equivalent(place, path, ignored);
-       ++copy) {
+  for (int copy = 1; is_present(place) && !is_same_file(place, path); ++copy) {
     place = directory / cat(path.stem().native(), '.', copy, ".h5");
   }
   return place;
@@ -59,10 +57,7 @@ void note_set_aside(const Catalog& catalog, const std::filesystem::path& path,
 void rescue_links(const Catalog& catalog) {
   for (const char* name : {in_run::last, in_run::best}) {
     const std::filesystem::path link = catalog.directory / name;
-    std::error_code absent;
-    if (std::filesystem::is_symlink(link, absent) ||
-        std::filesystem::hard_link_count(link, absent) != 1)
-      continue;
+    if (behind_links(link) != link || status_of(link).links != 1) continue;
     const std::optional<Checkpoint> linked = read_link(link);
     const auto is_linked = [&](const Checkpoint& checkpoint) {
       return linked && checkpoint.record.id == linked->record.id;
@@ -89,7 +84,7 @@ void set_aside(const Catalog& catalog, const std::filesystem::path& path, const 
 void set_aside_before_commit(const Catalog& catalog, const std::filesystem::path& path,
                              const char* side, std::string_view reason) {
   const std::filesystem::path place = place_aside(catalog, path, side);
-  if (!is_present(place) && !try_hard_link(path, place)) rename_file(path, place);
+  if (!is_present(place) && !store_of(place)->hard_link(path, place)) rename_file(path, place);
   note_set_aside(catalog, path, place, side, reason);
 }
 
@@ -158,16 +153,15 @@ Paths roll_back(Catalog& catalog, const Checkpoint& target) {
 }
 
 Paths stale_temporaries(const Catalog& catalog, bool exclusive) {
-  const auto a_day_ago = std::filesystem::file_time_type::clock::now() - std::chrono::days(1);
+  const auto a_day_ago = std::chrono::system_clock::now().time_since_epoch() - std::chrono::days(1);
   const std::set directories = {catalog.directory, catalog.directory / in_run::recovery,
                                 catalog.settings.recovery_directory(catalog.directory)};
   Paths stale;
   for (const std::filesystem::path& directory : directories) {
     for (const std::filesystem::path& path : list_directory(directory)) {
       if (!TemporaryName::matches(path.filename().native())) continue;
-      std::error_code gone;
-      if (exclusive || (std::filesystem::last_write_time(path, gone) < a_day_ago && !gone))
-        stale.push_back(path);
+      const std::chrono::nanoseconds modified(status_of(path).modified_ns);
+      if (exclusive || (modified.count() != 0 && modified < a_day_ago)) stale.push_back(path);
     }
   }
   return stale;

@@ -4,9 +4,9 @@
 
 #include <ranges>
 
-#include "base/directory.hpp"
 #include "catalog/retention.hpp"
 #include "state/tensor_bytes.hpp"
+#include "store/directory.hpp"
 
 namespace relight::detail {
 namespace {
@@ -30,8 +30,8 @@ void point(const Catalog& catalog, const char* name, const Checkpoint* target) {
   }
   if (current && current->summary.run == target->summary.run) return;
   const TemporaryName fresh(link);
-  if (!try_hard_link(target->path, fresh.path()) &&
-      !try_symbolic_link(target->path.filename(), fresh.path())) {
+  if (!store_of(link)->hard_link(target->path, fresh.path()) &&
+      !store_of(link)->symbolic_link(target->path.filename(), fresh.path())) {
     copy_durably(target->path, fresh.path());
   }
   fresh.replace_target();

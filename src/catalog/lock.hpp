@@ -3,7 +3,7 @@
 #include <chrono>
 #include <filesystem>
 
-#include "base/file.hpp"
+#include "store/file.hpp"
 
 namespace relight::detail {
 
@@ -13,9 +13,6 @@ class DirectoryLock {
  public:
   /// Throws IoError, naming the holder, after `timeout`. Only warns if there are no locks there.
   DirectoryLock(const std::filesystem::path& directory, std::chrono::milliseconds timeout);
-  ~DirectoryLock();
-  DirectoryLock(const DirectoryLock&) = delete;
-  DirectoryLock& operator=(const DirectoryLock&) = delete;
 
   /// False if the file system has no locks, so that another writer may be at work.
   [[nodiscard]] bool exclusive() const { return exclusive_; }

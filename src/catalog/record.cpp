@@ -132,7 +132,7 @@ std::optional<RunRecord> RunRecord::of(const std::filesystem::path& path, const 
 
 std::optional<Checkpoint> Checkpoint::read(const std::filesystem::path& path) {
   try {
-    const FileStamp stamp = FileStamp::of(path);
+    const FileStatus stamp = status_of(path);
     const FileReader file(path);
     Summary summary = file.read_summary();
     std::optional<RunRecord> record = RunRecord::of(path, summary);

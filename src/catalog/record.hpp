@@ -8,9 +8,9 @@
 #include <tuple>
 #include <vector>
 
-#include "base/directory.hpp"
 #include "format/file_reader.hpp"
 #include "relight/run.hpp"
+#include "store/directory.hpp"
 
 // What each checkpoint says about its place in the run. All rules are worked out from these.
 namespace relight::detail {
@@ -81,7 +81,7 @@ struct Checkpoint {
   bool is_recovery = false;
   bool pinned = false;
   /// Of the file, from before its summary was read.
-  FileStamp stamp{};
+  FileStatus stamp{};
 
   /// Nothing if no Run wrote the file. Throws as FileReader does.
   static std::optional<Checkpoint> read(const std::filesystem::path& path);

@@ -1,8 +1,8 @@
 #include "catalog/start.hpp"
 
-#include "base/directory.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "store/directory.hpp"
 
 namespace relight {
 
@@ -39,11 +39,9 @@ namespace detail {
 bool is_file(const Start& start) { return start.text().find('/') != std::string::npos; }
 
 Address Address::parse(const std::string& name) {
-  std::error_code ignored;
-  if (std::filesystem::is_directory(name, ignored)) return {name};
+  if (names_directory(name)) return {name};
   const std::size_t at = name.rfind('@');
-  if (at == std::string::npos || is_present(name) ||
-      !std::filesystem::is_directory(name.substr(0, at), ignored)) {
+  if (at == std::string::npos || is_present(name) || !names_directory(name.substr(0, at))) {
     return {.start = Start::file(name)};
   }
   const std::string choice = name.substr(at + 1);

@@ -3,6 +3,7 @@
 #include "base/environment.hpp"
 #include "base/hash.hpp"
 #include "relight/error.hpp"
+#include "store/directory.hpp"
 
 namespace relight::detail {
 
@@ -26,8 +27,7 @@ std::filesystem::path path_to_save(const std::filesystem::path& path) {
 
 std::filesystem::path path_to_load(const std::filesystem::path& path) {
   const std::filesystem::path saved = path_to_save(path);
-  std::error_code ignored;
-  return saved != path && std::filesystem::exists(saved, ignored) ? saved : path;
+  return saved != path && is_present(saved) ? saved : path;
 }
 
 }  // namespace relight::detail

@@ -1,7 +1,7 @@
 #include "checkpoint/checkpointer.hpp"
 
 #include "checkpoint/check_mode.hpp"
-#include "relight/random.hpp"
+#include "rng/process_generators.hpp"
 #include "state/walk.hpp"
 
 namespace relight {
@@ -45,9 +45,9 @@ std::shared_ptr<BackgroundSave> Checkpointer::start(Group& group, const std::fil
 
 void Checkpointer::rehearse(Group& group, const State& state) {
   // A job that resumes rehearses at other steps than one that runs straight through.
-  std::unique_ptr<RandomScope> no_trace;
-  on_all(group, [&] { no_trace = std::make_unique<RandomScope>(State()); });
-  const Snapshot snapshot = take_snapshot(group, state, /*compare_replicas=*/true, cache_);
+  Snapshot snapshot;
+  without_random_trace(
+      [&] { snapshot = take_snapshot(group, state, /*compare_replicas=*/true, cache_); });
   std::shared_ptr<SavePlan> plan;
   update_plan(group, snapshot, plan);
 }

@@ -4,7 +4,8 @@
 #include <map>
 #include <mutex>
 
-#include "base/directory.hpp"
+#include "base/text.hpp"
+#include "store/directory.hpp"
 
 namespace relight::detail {
 
@@ -16,10 +17,11 @@ struct CommitTurn::Queue {
 
 CommitTurn::CommitTurn(const std::filesystem::path& path) {
   static std::mutex mutex;
-  static std::map<std::filesystem::path, std::weak_ptr<Queue>> queues;
+  static std::map<std::string, std::weak_ptr<Queue>> queues;
   // A directory that cannot be resolved fails the save later, with a better message.
-  std::error_code ignored;
-  const auto place = std::filesystem::canonical(directory_of(path), ignored) / path.filename();
+  const FileStatus directory = status_of(directory_of(path));
+  const std::string place =
+      cat(directory.device, ' ', directory.inode, ' ', path.filename().native());
 
   const std::scoped_lock lock(mutex);
   std::erase_if(queues, [](const auto& known) { return known.second.expired(); });

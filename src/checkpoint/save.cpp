@@ -2,13 +2,13 @@
 
 #include <fcntl.h>
 
-#include "base/file_system.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "comm/agreement.hpp"
 #include "comm/shuffle.hpp"
 #include "rng/process_generators.hpp"
 #include "state/names.hpp"
+#include "store/file.hpp"
 #include "transfer/movers.hpp"
 #include "transfer/settings.hpp"
 
@@ -93,11 +93,10 @@ void Save::arrange(Group& group, const Hdf5Thread& hdf5_thread) {
 }
 
 void Save::create_temporary() {
-  std::error_code ignored;
-  if (std::filesystem::is_directory(path_, ignored)) throw_io("write", path_, EISDIR);
+  if (names_directory(path_)) throw_io("write", path_, EISDIR);
   temporary_ = std::make_unique<TemporaryName>(behind_links(path_));
   try {
-    File file = create_file(temporary_->path(), Striping::from_hints(options_.tuning.hints));
+    File file = File::create(temporary_->path(), Striping::from_hints(options_.tuning.hints));
     file.inherit_permissions(path_);
     if (!file.preallocate(report_.file_bytes) &&
         !std::exchange(plan_->warned_of_preallocation, true)) {

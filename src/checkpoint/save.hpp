@@ -4,9 +4,9 @@
 #include <functional>
 
 #include "base/clock.hpp"
-#include "base/directory.hpp"
 #include "checkpoint/commit_order.hpp"
 #include "checkpoint/write_plan.hpp"
+#include "store/directory.hpp"
 #include "transfer/shared_file.hpp"
 
 namespace relight::detail {

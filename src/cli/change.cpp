@@ -1,11 +1,11 @@
 // The commands that change a run's directory.
-#include "base/directory.hpp"
 #include "base/text.hpp"
 #include "catalog/housekeeping.hpp"
 #include "catalog/lock.hpp"
 #include "catalog/start.hpp"
 #include "cli/commands.hpp"
 #include "cli/findings.hpp"
+#include "store/directory.hpp"
 
 namespace relight::cli {
 namespace {
@@ -29,9 +29,7 @@ std::filesystem::path run_of(const Checkpoint& checkpoint) {
 const Checkpoint& rollback_target(const Catalog& catalog, const Start& to) {
   if (!is_file(to)) return require_checkpoint(catalog, to);
   for (const Checkpoint& checkpoint : catalog.live) {
-    std::error_code ignored;
-    if (std::filesystem::equivalent(checkpoint.path, to.text(), ignored) ||
-        "./" + checkpoint.record.name == to.text()) {
+    if (is_same_file(checkpoint.path, to.text()) || "./" + checkpoint.record.name == to.text()) {
       return checkpoint;
     }
   }

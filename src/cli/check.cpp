@@ -5,7 +5,6 @@
 #include <iostream>
 #include <ranges>
 
-#include "base/directory.hpp"
 #include "base/hash.hpp"
 #include "catalog/events.hpp"
 #include "cli/commands.hpp"
@@ -13,6 +12,7 @@
 #include "cli/trial.hpp"
 #include "run/checked_run.hpp"
 #include "state/names.hpp"
+#include "store/directory.hpp"
 
 namespace relight::cli {
 namespace {

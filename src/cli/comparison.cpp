@@ -54,7 +54,11 @@ FlatState::FlatState(const std::filesystem::path& path, const std::vector<std::s
   for (const auto& [name, value] : contents.values) {
     if (is_chosen(name)) values[name] = value;
   }
-  for (std::size_t rank = 0; rank < contents.rows.size(); ++rank) {
+  add_rows(is_chosen);
+}
+
+void FlatState::add_rows(const std::function<bool(const std::string&)>& is_chosen) {
+  for (std::size_t rank = 0; rank < reader.contents().rows.size(); ++rank) {
     RankDocument own = reader.document(rank);
     for (auto& [name, value] : own.values) {
       if (is_chosen(name)) values[on_rank(name, rank)] = std::move(value);

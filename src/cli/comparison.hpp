@@ -18,6 +18,9 @@ struct FlatState {
   std::set<std::string> tracked_names;
   std::map<std::string, detail::StoredBytes> tensors;
   Value::Map values;
+
+ private:
+  void add_rows(const std::function<bool(const std::string&)>& is_chosen);
 };
 
 /// Both say, by name, how each entry differs.

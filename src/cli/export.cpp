@@ -3,7 +3,6 @@
 #include <set>
 
 #include "base/crc.hpp"
-#include "base/directory.hpp"
 #include "base/text.hpp"
 #include "cli/commands.hpp"
 #include "cli/findings.hpp"
@@ -13,6 +12,7 @@
 #include "state/dtype.hpp"
 #include "state/names.hpp"
 #include "state/tensor_bytes.hpp"
+#include "store/directory.hpp"
 
 namespace relight::cli {
 namespace {
@@ -123,7 +123,7 @@ class Export {
 }  // namespace
 
 void require_free(const std::filesystem::path& out, bool overwrite) {
-  if (!out.has_filename() || std::filesystem::is_directory(out))
+  if (!out.has_filename() || names_directory(out))
     throw UsageError(cat(quote(out), " is not the name of a file"));
   if (!overwrite && is_present(out))
     throw UsageError(cat(quote(out), " exists; --force replaces it"));
@@ -131,7 +131,7 @@ void require_free(const std::filesystem::path& out, bool overwrite) {
 
 Result written(const std::filesystem::path& out, std::size_t tensors,
                const std::vector<std::string>& notes) {
-  const std::uint64_t bytes = std::filesystem::file_size(out);
+  const std::uint64_t bytes = status_of(out).bytes;
   Result result{
       {{"path", out.native()}, {"tensors", tensors}, {"bytes", bytes}, {"notes", Value::of(notes)}},
       notes};
@@ -144,9 +144,7 @@ Result export_weights(const std::string& checkpoint, const std::string& out,
                       const ExportOptions& options) {
   require_free(out, options.overwrite);
   const std::filesystem::path source = find_checkpoint(checkpoint);
-  std::error_code absent;
-  if (std::filesystem::equivalent(source, out, absent))
-    throw UsageError(cat(quote(out), " is the checkpoint itself"));
+  if (is_same_file(source, out)) throw UsageError(cat(quote(out), " is the checkpoint itself"));
   return Export(source, options).write(out);
 }
 

@@ -3,7 +3,6 @@
 #include <sys/time.h>
 #include <csignal>
 
-#include "base/directory.hpp"
 #include "base/failure.hpp"
 #include "base/text.hpp"
 #include "cli/commands.hpp"
@@ -12,6 +11,7 @@
 #include "state/box.hpp"
 #include "state/json.hpp"
 #include "state/names.hpp"
+#include "store/directory.hpp"
 
 namespace relight::cli {
 namespace {
@@ -101,8 +101,7 @@ Result import_weights(const std::string& from, const std::string& out,
     throw UsageError(cat(quote(from), " has no tensors"));
 
   for (const std::filesystem::path& file : source.files) {
-    if (std::error_code absent; std::filesystem::equivalent(file, out, absent))
-      throw UsageError(cat(quote(out), " is the source itself"));
+    if (detail::is_same_file(file, out)) throw UsageError(cat(quote(out), " is the source itself"));
   }
 
   std::uint64_t bytes = 0;

@@ -1,7 +1,7 @@
-#include "base/directory.hpp"
 #include "base/text.hpp"
 #include "catalog/retention.hpp"
 #include "cli/commands.hpp"
+#include "store/directory.hpp"
 
 namespace relight::cli {
 namespace {
@@ -48,9 +48,7 @@ void add_rejected(Result& result, const char* key, const std::vector<Rejected>& 
 }  // namespace
 
 Catalog open_run(const std::string& run) {
-  std::error_code ignored;
-  if (!std::filesystem::is_directory(run, ignored))
-    throw IoError(cat(quote(run), " is not a directory"));
+  if (!names_directory(run)) throw IoError(cat(quote(run), " is not a directory"));
   Catalog catalog = Catalog::scan(run);
   // Such as abandoned/, whose files no policy may judge by themselves.
   const bool is_part_of_run =

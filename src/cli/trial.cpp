@@ -9,11 +9,11 @@
 #include <csignal>
 #include <fstream>
 
-#include "base/file.hpp"
 #include "base/subprocess.hpp"
 #include "base/text.hpp"
 #include "checkpoint/check_mode.hpp"
 #include "relight/error.hpp"
+#include "store/file.hpp"
 
 namespace relight::cli {
 namespace {

@@ -6,8 +6,8 @@
 #include <numeric>
 #include <utility>
 
-#include "base/file_system.hpp"
 #include "base/hash.hpp"
+#include "base/host.hpp"
 #include "base/worker.hpp"
 
 namespace relight {

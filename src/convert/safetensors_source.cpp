@@ -2,7 +2,6 @@
 
 #include <set>
 
-#include "base/directory.hpp"
 #include "base/failure.hpp"
 #include "base/text.hpp"
 #include "convert/safetensors.hpp"
@@ -11,6 +10,7 @@
 #include "state/json.hpp"
 #include "state/names.hpp"
 #include "state/tensor_bytes.hpp"
+#include "store/directory.hpp"
 
 namespace relight::convert {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <span>
 
-#include "base/file.hpp"
 #include "format/file_reader.hpp"
+#include "store/file.hpp"
 
 namespace relight::detail {
 

@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "base/file.hpp"
 #include "format/layout.hpp"
 #include "state/dtype.hpp"
+#include "store/file.hpp"
 
 // Reading and checking a file's metadata. HDF5 takes no part, so damage cannot crash it.
 namespace relight::detail {

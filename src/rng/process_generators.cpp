@@ -117,6 +117,16 @@ std::vector<Tracked> all_tracked(const State& state) {
   return tracked;
 }
 
+void without_random_trace(const std::function<void()>& work) {
+  std::vector<std::pair<std::shared_ptr<Generator>, Value>> before;
+  for (const auto& [key, generator] : process_generators())
+    before.emplace_back(generator, generator->state());
+  work();
+  for (const auto& [generator, state] : before) {
+    if (generator->state() != state) generator->set_state(state);
+  }
+}
+
 void require_no_random_scope() {
   if (open_scopes > 0) throw UsageError("cannot save or load while a RandomScope is open");
 }

@@ -24,6 +24,10 @@ void register_front_end(FrontEnd front_end);
 /// What `state` tracks, the process-wide generators, and the conditions of exactness.
 std::vector<Tracked> all_tracked(const State& state);
 
+/// Runs `work`, and then puts back the process-wide generators that it has drawn from. Unlike a
+/// RandomScope, it does not keep other threads from saving meanwhile.
+void without_random_trace(const std::function<void()>& work);
+
 /// Throws UsageError inside a RandomScope, where the generators are not those of training.
 void require_no_random_scope();
 

@@ -2,11 +2,11 @@
 
 #include <charconv>
 
-#include "base/directory.hpp"
 #include "base/failure.hpp"
 #include "base/text.hpp"
 #include "run/config_text.hpp"
 #include "state/json.hpp"
+#include "store/directory.hpp"
 
 namespace relight {
 namespace {

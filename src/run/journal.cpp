@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-#include "base/directory.hpp"
 #include "base/hash.hpp"
 #include "base/log.hpp"
 #include "catalog/events.hpp"
 #include "run/provenance.hpp"
 #include "state/json.hpp"
 #include "state/secrets.hpp"
+#include "store/directory.hpp"
 
 namespace relight::detail {
 
@@ -32,10 +32,8 @@ void Journal::note_start(Value::Map outcome) {
   const std::int64_t step = outcome.at("step").integer();
   note_running(step);
   const std::filesystem::path copy = directory_ / in_run::config;
-  std::error_code ignored;
   // The user's own file may lie there, with its comments.
-  if (options_.config.values != Value(Value::Map{}) &&
-      !std::filesystem::equivalent(copy, options_.config.file, ignored)) {
+  if (options_.config.values != Value(Value::Map{}) && !is_same_file(copy, options_.config.file)) {
     replace_file(copy, to_plain_json(without_secrets(options_.config.values), 2) + "\n");
   }
   // Last, so that it is there once if this is tried again.

@@ -7,7 +7,7 @@
 
 #include "base/clock.hpp"
 #include "base/environment.hpp"
-#include "base/file_system.hpp"
+#include "base/host.hpp"
 #include "base/subprocess.hpp"
 #include "base/text.hpp"
 #include "format/hdf5.hpp"

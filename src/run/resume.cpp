@@ -1,6 +1,5 @@
 #include "run/resume.hpp"
 
-#include "base/directory.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "base/wire.hpp"
@@ -11,6 +10,7 @@
 #include "state/difference.hpp"
 #include "state/secrets.hpp"
 #include "state/walk.hpp"
+#include "store/directory.hpp"
 
 namespace relight::detail {
 namespace {

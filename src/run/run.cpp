@@ -2,7 +2,6 @@
 
 #include <array>
 
-#include "base/directory.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "catalog/start.hpp"
@@ -14,6 +13,7 @@
 #include "run/schedule.hpp"
 #include "state/names.hpp"
 #include "state/walk.hpp"
+#include "store/directory.hpp"
 #include "transfer/settings.hpp"
 
 namespace relight {
@@ -297,10 +297,9 @@ class Run::Impl {
 
   /// Else a run that has nothing left to do would end without a checkpoint in its directory.
   [[nodiscard]] bool is_own_regular_file(const ResumeReport& report) const {
-    std::error_code ignored;
     return !group_->is_root() ||
-           (report.load && std::filesystem::equivalent(detail::directory_of(report.load->path),
-                                                       directory_, ignored));
+           (report.load &&
+            detail::is_same_file(detail::directory_of(report.load->path), directory_));
   }
 
   /// Only on rank 0.

@@ -4,7 +4,6 @@
 #include <ranges>
 
 #include "base/clock.hpp"
-#include "base/directory.hpp"
 #include "base/hash.hpp"
 #include "base/log.hpp"
 #include "catalog/housekeeping.hpp"
@@ -12,6 +11,7 @@
 #include "catalog/retention.hpp"
 #include "catalog/start.hpp"
 #include "state/secrets.hpp"
+#include "store/directory.hpp"
 
 namespace relight::detail {
 namespace {
@@ -26,8 +26,7 @@ void keep_others_files(const std::filesystem::path& directory,
                        const std::filesystem::path& config_file) {
   for (const char* name : {in_run::settings, in_run::config, in_run::status}) {
     const std::filesystem::path path = directory / name;
-    std::error_code ignored;
-    if (!is_present(path) || std::filesystem::equivalent(path, config_file, ignored)) continue;
+    if (!is_present(path) || is_same_file(path, config_file)) continue;
     const std::filesystem::path copy = directory / cat(name, ".before-", unique_token());
     replace_file(copy, read_if_present(path).value_or(""));
     log_warning(cat(quote(path), " may be replaced; a copy is ", quote(copy)));
@@ -351,7 +350,7 @@ void RunDirectory::committed(const Pending& pending, const SaveReport& report) {
   Checkpoint checkpoint = pending.checkpoint;
   checkpoint.summary.finite = report.finite;
   checkpoint.summary.counted = non_finite_;
-  checkpoint.stamp = FileStamp::of(checkpoint.path);
+  checkpoint.stamp = status_of(checkpoint.path);
   step_ = checkpoint.step();
   next_.ordinal = checkpoint.record.ordinal;
   catalog_.add(checkpoint);

@@ -109,7 +109,7 @@ std::uint64_t declare_seed(const Entry& entry, std::uint64_t seed,
 }
 
 std::optional<Value> exchange_number(const Entry& entry, const Value& current) {
-  std::optional<Value> stored = entry.exchange(current);
+  const std::optional<Value> stored = entry.exchange(current);
   const std::optional<Value> chosen =
       declare_setting(entry, {.current = current, .loaded = stored});
   return chosen ? chosen : stored;

@@ -153,7 +153,7 @@ bool is_secret_name(std::string_view name) {
   while (words.size() > 1 && is_one_of(words.back(), {"value", "string", "str", "json", "header"}))
     words.pop_back();
   if (words.empty()) return false;
-  std::string_view last = words.back();
+  const std::string_view last = words.back();
   const std::string_view kind = words.size() > 1 ? words[words.size() - 2] : std::string_view();
   if (is_password_word(last) || (last == "id" && kind == "key") ||
       is_one_of(last,

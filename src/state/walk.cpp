@@ -11,10 +11,10 @@ namespace detail {
 
 void Walk::run(std::span<const Tracked> tracked, Sink& sink, const Filter& chosen) {
   Walk walk;
-  Sink nowhere;
+  Sink ignoring;
   for (const Tracked& object : tracked) {
     const bool is_chosen = !chosen || chosen(object);
-    walk.sink_ = is_chosen ? &sink : &nowhere;
+    walk.sink_ = is_chosen ? &sink : &ignoring;
     const std::size_t deferred_before = walk.deferred_.size();
     object.declare(Entry(walk, object));
     if (!is_chosen) walk.deferred_.resize(deferred_before);

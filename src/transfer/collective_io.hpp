@@ -1,8 +1,8 @@
 #pragma once
 
-#include "base/file.hpp"
 #include "comm/group.hpp"
 #include "relight/checkpoint.hpp"
+#include "store/file.hpp"
 #include "transfer/transfer.hpp"
 
 namespace relight::detail {

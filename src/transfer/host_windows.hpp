@@ -1,7 +1,7 @@
 #pragma once
 
-#include "base/file.hpp"
 #include "comm/group.hpp"
+#include "store/file.hpp"
 #include "transfer/transfer.hpp"
 
 namespace relight::detail {

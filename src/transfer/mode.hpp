@@ -1,7 +1,7 @@
 #pragma once
 
-#include "base/file_system.hpp"
 #include "relight/checkpoint.hpp"
+#include "store/file.hpp"
 #include "transfer/transfer.hpp"
 
 namespace relight::detail {

@@ -2,8 +2,8 @@
 
 #include <cstring>
 
-#include "base/file_system.hpp"
 #include "base/worker.hpp"
+#include "store/file.hpp"
 #include "transfer/plan.hpp"
 
 namespace relight::detail {
@@ -30,7 +30,7 @@ Reader::Reader(const File& file, std::optional<int> threads)
       depth_(file.seems_cached() ? 0
                                  : static_cast<std::size_t>(
                                        std::min(threads.value_or(default_depth), greatest_depth))) {
-  if (reads_ahead() && file_system_of(file.path()) == FileSystem::local)
+  if (reads_ahead() && store_of(file.path())->file_system(file.path()) == FileSystem::local)
     uncached_ = file.without_cache();
 }
 

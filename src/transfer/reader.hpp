@@ -5,9 +5,9 @@
 #include <thread>
 #include <vector>
 
-#include "base/file.hpp"
 #include "base/memory.hpp"
 #include "state/strided.hpp"
+#include "store/file.hpp"
 
 namespace relight::detail {
 

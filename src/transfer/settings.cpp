@@ -3,10 +3,10 @@
 #include <bit>
 
 #include "base/environment.hpp"
-#include "base/file_system.hpp"
 #include "base/text.hpp"
 #include "base/wire.hpp"
 #include "comm/agreement.hpp"
+#include "store/file.hpp"
 #include "transfer/collective_io.hpp"
 
 namespace relight::detail {

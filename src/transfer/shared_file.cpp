@@ -6,10 +6,11 @@
 #include <atomic>
 
 #include "base/clock.hpp"
-#include "base/directory.hpp"
 #include "base/hash.hpp"
+#include "base/host.hpp"
 #include "base/log.hpp"
 #include "comm/agreement.hpp"
+#include "store/directory.hpp"
 #include "transfer/collective_io.hpp"
 #include "transfer/mode.hpp"
 #include "transfer/posix_mover.hpp"
@@ -18,8 +19,9 @@ namespace relight::detail {
 namespace {
 
 Site survey(Group& group, const std::filesystem::path& path) {
-  static const std::uint64_t host = mix(0, host_identity());
-  std::uint64_t file_system = group.is_root() ? static_cast<unsigned>(file_system_of(path)) : 0;
+  const std::shared_ptr<Store> store = store_of(path);
+  const std::uint64_t host = mix(0, store->client());
+  std::uint64_t file_system = group.is_root() ? static_cast<unsigned>(store->file_system(path)) : 0;
   group.all_reduce({&file_system, 1}, Group::Reduction::max);
   return {group.all_equal(host), static_cast<FileSystem>(file_system),
           group.collective_io() != nullptr};
@@ -47,29 +49,34 @@ SharedFile::SharedFile(Group& group, std::filesystem::path path, Direction direc
   const bool is_needed = io_ != Io::gather || group.is_root();
   bool unseen = false;
   on_all(group, [&] { unseen = is_needed && !try_open(direction, fingerprint); });
-  if (group.any(unseen)) {
-    // A running job replaces last.h5 at each save. Then only rank 0 still has the file.
-    bool is_replaced = false;
-    on_root(group, [&] { is_replaced = !try_open(direction, fingerprint); });
-    is_replaced = group.any(is_replaced);
-    on_all(group, [&] {
-      if (is_replaced && group.is_root() && !(file_ = std::move(fingerprint.roots_file)))
-        throw IoError(cat(quote(path_), " was replaced or removed while in use"));
-      if (is_replaced || !unseen) return;
-      unseen = !retry_for(timeout, [&] { return try_open(direction, fingerprint); });
-      if (!unseen || automatic) return;
-      throw IoError(cat("after ", timeout.count(), " ms, ", host_name(),
-                        " still does not see rank 0's ", quote(path_),
-                        "; if the directory is not shared, use io=gather"));
-    });
-    if (group.any(unseen || is_replaced)) io_ = Io::gather;
-  }
+  if (group.any(unseen)) open_late(direction, fingerprint, unseen, timeout, automatic);
   if (automatic && group.is_root()) log_choice_once(direction, io_);
   incoherent_ = io_ == Io::direct && choose_io(site, direction) != Io::direct;
   if (incoherent_ && group.is_root()) {
     log_warning(cat("several hosts may not be able to write to ", quote(directory_of(path_)),
                     " safely with io=direct, so the file is read back; prefer io=auto"));
   }
+}
+
+void SharedFile::open_late(Direction direction, Fingerprint& fingerprint, bool unseen,
+                           std::chrono::milliseconds timeout, bool may_gather) {
+  // A running job replaces last.h5 at each save. Then only rank 0 still has the file.
+  bool is_replaced = false;
+  on_root(group_, [&] {
+    is_replaced = !try_open(direction, fingerprint);
+    if (is_replaced) file_ = std::move(fingerprint.roots_file);
+    if (!file_) throw IoError(cat(quote(path_), " was replaced or removed while in use"));
+  });
+  is_replaced = group_.any(is_replaced);
+  on_all(group_, [&] {
+    if (is_replaced || !unseen) return;
+    unseen = !retry_for(timeout, [&] { return try_open(direction, fingerprint); });
+    if (!unseen || may_gather) return;
+    throw IoError(cat("after ", timeout.count(), " ms, ", host_name(),
+                      " still does not see rank 0's ", quote(path_),
+                      "; if the directory is not shared, use io=gather"));
+  });
+  if (group_.any(unseen || is_replaced)) io_ = Io::gather;
 }
 
 bool SharedFile::try_open(Direction direction, const Fingerprint& fingerprint) {

@@ -4,9 +4,9 @@
 #include <optional>
 #include <string>
 
-#include "base/file.hpp"
 #include "comm/group.hpp"
 #include "relight/checkpoint.hpp"
+#include "store/file.hpp"
 #include "transfer/transfer.hpp"
 
 namespace relight::detail {
@@ -47,6 +47,9 @@ class SharedFile {
   void sync_and_close();
 
  private:
+  /// When some rank has not found the file at once.
+  void open_late(Direction direction, Fingerprint& fingerprint, bool unseen,
+                 std::chrono::milliseconds timeout, bool may_gather);
   bool try_open(Direction direction, const Fingerprint& fingerprint);
 
   Group& group_;

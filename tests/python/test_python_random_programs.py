@@ -118,7 +118,7 @@ class Program:
 
         def step(batch):
             if run.step == self.thaw_at:
-                model.requires_grad_(True)
+                model[0].bias.requires_grad_(True)
             if run.step == self.add_at and self.groups == "added":
                 optimizers[0].add_param_group({"params": [model[0].weight], "lr": 0.003})
             if self.zeroing != "after" and run.step % self.accumulation == 0:

@@ -2,8 +2,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "base/file.hpp"
 #include "base/wire.hpp"
+#include "store/file.hpp"
 #include "subject.hpp"
 #include "support/system_calls.hpp"
 

@@ -7,7 +7,10 @@
 #include <string_view>
 #include <vector>
 
-// Changes to directories, made so that a crash leaves either the old or the new.
+#include "store/store.hpp"
+
+// Work on names, in whichever store has them. Changes are made so that a crash leaves either the
+// old or the new.
 namespace relight::detail {
 
 /// The directory that holds `path`; "." for a bare name.
@@ -16,16 +19,10 @@ std::filesystem::path directory_of(const std::filesystem::path& path);
 /// Where a write to `path` would go: itself, unless it is a symbolic link, even a dangling one.
 std::filesystem::path behind_links(std::filesystem::path path);
 
-/// Changes when a file is replaced or written to.
-struct FileStamp {
-  std::uint64_t inode = 0;
-  std::uint64_t bytes = 0;
-  std::int64_t modified_ns = 0;
-
-  /// Zeros if it cannot be examined.
-  static FileStamp of(const std::filesystem::path& path);
-  bool operator==(const FileStamp&) const = default;
-};
+/// Behind any symbolic links. It counts as absent if it cannot be examined, as for the next two.
+FileStatus status_of(const std::filesystem::path& path);
+bool names_directory(const std::filesystem::path& path);
+bool is_same_file(const std::filesystem::path& a, const std::filesystem::path& b);
 
 /// How many names in a directory end so. Far quicker than a listing.
 std::size_t count_names(const std::filesystem::path& directory, std::string_view ending);
@@ -44,9 +41,6 @@ void rename_file(const std::filesystem::path& from, const std::filesystem::path&
 bool remove_file(const std::filesystem::path& path);
 /// Atomically and durably.
 void replace_file(const std::filesystem::path& path, std::string_view bytes);
-/// False if the file system has no such links.
-bool try_hard_link(const std::filesystem::path& target, const std::filesystem::path& link);
-bool try_symbolic_link(const std::filesystem::path& target, const std::filesystem::path& link);
 
 /// A unique name beside `target`. Whatever was created under it is removed again, unless it has
 /// replaced the target.
@@ -61,7 +55,7 @@ class TemporaryName {
   static bool matches(std::string_view file_name);
 
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
-  /// Renames, then syncs the directory.
+  /// See `Store::commit`.
   void replace_target() const;
 
  private:
