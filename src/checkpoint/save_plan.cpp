@@ -99,7 +99,7 @@ std::vector<Question> questions_about(const Snapshot& snapshot) {
   return questions;
 }
 
-std::string judge_entry(std::string_view name, std::span<Asked> asked) {
+std::string check_entry(std::string_view name, std::span<Asked> asked) {
   Claim agreed = Claim::unpack(asked.front().body);
   agreed.boxes.clear();
   std::vector<Box> boxes;
@@ -193,7 +193,7 @@ bool update_plan(Group& group, const Snapshot& snapshot, std::shared_ptr<SavePla
 
   plan.reset();
   SavePlan fresh;
-  const Reduced reduced = shuffle_reduce(group, questions, judge_entry);
+  const Reduced reduced = shuffle_reduce(group, questions, check_entry);
   adopt_findings(reduced, fresh);
   adopt_answers(reduced, snapshot, fresh);
   fresh.own_description = description.take();

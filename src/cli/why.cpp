@@ -117,7 +117,7 @@ void explain_exactness(const detail::FileReader& reader, int ranks, const WhyOpt
     result.lines.push_back(cat("  ", name, '=', to_plain_json(value)));
 }
 
-void judge_world(const std::filesystem::path& path, const WhyOptions& options, Choice& choice,
+void check_world(const std::filesystem::path& path, const WhyOptions& options, Choice& choice,
                  Result& result) {
   const detail::FileReader reader(path);
   const Summary& summary = reader.contents().summary;
@@ -153,7 +153,7 @@ Result why(const std::string& checkpoint, const WhyOptions& options) {
     result.lines.push_back(cat("Rejects ", file.path.filename().native(), ": ", file.reason));
   }
   if (!choice.note.empty()) result.lines.push_back(choice.note);
-  if (choice.path) judge_world(*choice.path, options, choice, result);
+  if (choice.path) check_world(*choice.path, options, choice, result);
   if (!choice.refusal.empty()) {
     result.json["outcome"] = "refuse";
     result.json["reason"] = choice.refusal;

@@ -102,7 +102,7 @@ std::vector<Holding> plan_reads(Group& group, Io io, std::span<Region> regions,
     pack_box(box, piece.box);
     questions.push_back({Packer().put(piece.region).take(), box.take()});
   }
-  const auto judge = [&](std::string_view topic, std::span<Asked> asked) {
+  const auto reduce = [&](std::string_view topic, std::span<Asked> asked) {
     std::vector<Box> boxes;
     boxes.reserve(asked.size());
     for (const Asked& question : asked) {
@@ -115,7 +115,7 @@ std::vector<Holding> plan_reads(Group& group, Io io, std::span<Region> regions,
         .put(route_for_read(io, regions[region_of_topic(topic)], holders_of_boxes))
         .take();
   };
-  const Reduced reduced = shuffle_reduce(group, questions, judge);
+  const Reduced reduced = shuffle_reduce(group, questions, reduce);
   for (const auto& [topic, finding] : reduced.findings) {
     regions[region_of_topic(topic)].route = Unpacker(finding).get<Route>();
   }

@@ -63,7 +63,7 @@ void SharedFile::open_late(Direction direction, Fingerprint& fingerprint, bool u
   // A running job replaces last.h5 at each save. Then only rank 0 still has the file.
   bool is_replaced = false;
   on_root(group_, [&] {
-    is_replaced = !try_open(direction, fingerprint);
+    is_replaced = unseen || !try_open(direction, fingerprint);
     if (is_replaced) file_ = std::move(fingerprint.roots_file);
     if (!file_) throw IoError(cat(quote(path_), " was replaced or removed while in use"));
   });

@@ -6,9 +6,8 @@ import subprocess
 
 from jobs import BIN, ROOT
 
-FOLDERS = (
-    "base comm state rng data store format transfer mpi checkpoint catalog run convert".split()
-)  # noqa: SIM905
+FOLDERS = ["base", "comm", "state", "rng", "data", "store", "format", "transfer", "mpi"]
+FOLDERS += ["checkpoint", "catalog", "run", "convert"]
 
 
 def test_a_serial_hdf5_is_refused(tmp_path):
