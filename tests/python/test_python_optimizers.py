@@ -180,6 +180,19 @@ def test_what_is_in_use_and_not_tracked_is_named(tmp_path, forgotten):
     assert_told(program, tmp_path, forgotten) if forgotten else assert_exact(program, tmp_path)
 
 
+def test_an_untracked_optimizer_with_no_state_is_named_once_it_has_grown(tmp_path):
+    def program(launch):
+        optimizer = SGD((model := two_layers())[1].parameters(), lr=0.1)
+        launch.start(model=model)
+        for step in launch.steps(4):
+            if step == 1:
+                optimizer.add_param_group({"params": model[0].parameters()})
+            descend(model, optimizer)
+        return model
+
+    assert_told(program, tmp_path, "SGD")
+
+
 def test_optimizers_that_need_no_tracking_get_no_warning(tmp_path):
     class Trainer:
         def __init__(self):

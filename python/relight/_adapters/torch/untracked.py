@@ -40,6 +40,7 @@ class _Instances:
 
 _iterators = _Instances(_BaseDataLoaderIter)
 _loaders = _Instances(DataLoader)
+_optimizers = _Instances(torch.optim.Optimizer)
 _helpers = _Instances(LRScheduler, torch.amp.GradScaler)
 
 
@@ -51,6 +52,8 @@ def _progress(thing: Any) -> object:
     held = vars(thing)
     if isinstance(thing, _BaseDataLoaderIter):
         return held.get("_num_yielded", 0)
+    if isinstance(thing, torch.optim.Optimizer):
+        return [len(group["params"]) for group in held.get("param_groups", ())]
     if not isinstance(thing, DataLoader):
         return (
             held.get("last_epoch")
@@ -89,7 +92,9 @@ class _Search:
             return
         groups, declared = optimizer.param_groups, self._walk.shared(Declared)
         name = type(optimizer).__name__
-        if any(optimizer.state.values()) or any("initial_lr" in group for group in groups):
+        has_grown = self._was_there(optimizer) and not self._is_as_at_launch(optimizer)
+        is_scheduled = any("initial_lr" in group for group in groups)
+        if has_grown or is_scheduled or any(optimizer.state.values()):
             self._entry.note_gap(f"an optimizer, {name}, makes steps and is not tracked")
             return
         trained = views.memory_of(
@@ -175,6 +180,7 @@ def _declare(entry: Entry, walk: Walk) -> None:
 
     def all_instances() -> dict[int, tuple[Any, object]]:
         found = _iterators(anew=True) + _loaders(anew=True) + _helpers(anew=True)
+        found += _optimizers(anew=True)
         return {id(one): (weakref.ref(one), _progress(one)) for one in found}
 
     at_launch = walk.recall(entry, "instances", all_instances)
