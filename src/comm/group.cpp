@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <map>
 #include <numeric>
 #include <utility>
 
@@ -13,6 +14,12 @@
 namespace relight {
 namespace detail {
 namespace {
+
+/// Kept from call to call, since each has a thread.
+WaitReporter& reporter_of(int rank) {
+  thread_local std::map<int, WaitReporter> reporters;
+  return reporters.try_emplace(rank, rank).first->second;
+}
 
 class SoloGroup final : public Group {
  public:
@@ -58,11 +65,10 @@ std::unique_ptr<Group> Group::open(const Communicator& comm, const Call& call) {
 }
 
 void Group::start_call(const Call& call, bool flag) {
-  if (!reporter_) reporter_ = std::make_unique<WaitReporter>(rank_);
   // The first call on a communicator connects the ranks, and so may wait here.
-  reporter_->begin(*(unfinished_ = call));
+  reporter_of(rank_).begin(*(unfinished_ = call));
   start_maximum(words_of(call, rank_, flag));
-  reporter_->end();
+  reporter_of(rank_).end();
 }
 
 CallWords Group::finish_maximum() {
@@ -71,9 +77,9 @@ CallWords Group::finish_maximum() {
 }
 
 bool Group::finish_call() {
-  reporter_->begin(std::exchange(unfinished_, std::nullopt).value_or(Call()));
+  reporter_of(rank_).begin(std::exchange(unfinished_, std::nullopt).value_or(Call()));
   const CallWords reduced = finish_maximum();
-  reporter_->end();
+  reporter_of(rank_).end();
   try {
     return check_calls(reduced);
   } catch (const UsageError& error) {

@@ -108,7 +108,6 @@ class Group {
   std::optional<Call> unfinished_;
   bool was_flagged_ = true;
   std::optional<std::string> disagreement_;
-  std::unique_ptr<WaitReporter> reporter_;
 };
 
 struct ErrorAccess {
