@@ -9,10 +9,11 @@
 
 namespace relight {
 
-/// A job's settings, and where they came from. A Run records them in each checkpoint.
+/// Holds a job's settings, and where they came from. A Run records them in each checkpoint, without
+/// their secrets.
 ///
-/// A path is dotted: `optim.lr`. In a list it goes by index, or by an item's `type`:
-/// `hooks.Evaluator.every`. Everything here is local, and mistakes throw UsageError.
+/// A path is dotted, as in `optim.lr`. In a list it goes by index, or by an item's `type`, as in
+/// `hooks.Evaluator.every`. All calls here are local, and a mistake throws UsageError.
 struct Config {
   Value values = Value::Map{};
   std::filesystem::path file{};
@@ -27,6 +28,7 @@ struct Config {
   /// Applies `path=value`. The path must exist, and the value must suit the one that is there.
   void set(const std::string& assignment);
 
+  /// Returns the value at a dotted path. The reference is valid until `values` changes.
   [[nodiscard]] const Value& at(std::string_view path) const;
 };
 

@@ -17,8 +17,9 @@ struct curandStateMRG32k3a;       // NOLINT(readability-identifier-naming)
 // IoError.
 namespace relight::cuda {
 
-/// Views device memory. Saves and loads wait for what `stream` has been given by then, and an
-/// overlapped save's fence makes it wait. Throws UsageError if `data` is not device memory.
+/// Views device memory, which the caller keeps alive. A save or load waits for what `stream` has
+/// been given by then, and an overlapped save makes the stream wait for its copies. It throws
+/// UsageError if `data` is not device memory.
 TensorView view(void* data, DType dtype, Shape shape, Shape strides = {},
                 cudaStream_t stream = nullptr);
 
@@ -27,17 +28,17 @@ TensorView view(T* data, Shape shape, cudaStream_t stream = nullptr) {
   return view(data, dtype_of<T>(), std::move(shape), {}, stream);
 }
 
-/// cuRAND's Philox host generator. cuRAND does not tell its state, so this keeps count of it.
+/// Wraps cuRAND's Philox host generator. cuRAND does not tell its state, so this keeps count of it.
 class Philox final : public Generator {
  public:
-  /// Where the numbers are written. `host` needs no GPU.
+  /// Says where the numbers are written. `host` needs no GPU.
   enum class Output { device, host };
 
   explicit Philox(std::uint64_t seed, Output output = Output::device,
                   cudaStream_t stream = nullptr);
 
   void bits(std::uint32_t* out, std::size_t count);
-  /// In (0, 1].
+  /// Fills `out` with numbers that are greater than 0 and at most 1.
   void uniform(float* out, std::size_t count);
   /// `count` must be even.
   void normal(float* out, std::size_t count, float mean = 0, float deviation = 1);
@@ -55,8 +56,9 @@ class Philox final : public Generator {
   std::uint64_t offset_ = 0;
 };
 
-/// An array of cuRAND's device states, which your kernels draw from. `reseed` initializes them,
-/// each to its own subsequence. They are stored as a value, which suits up to some megabytes.
+/// Refers to an array of cuRAND's device states, which your kernels draw from and which must
+/// outlive this. `reseed` initializes them, each to its own subsequence. They are stored as a
+/// value, which suits up to some megabytes.
 class DeviceStates final : public Generator {
  public:
   DeviceStates(curandStatePhilox4_32_10* states, std::size_t count, cudaStream_t stream = nullptr);

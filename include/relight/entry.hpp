@@ -40,25 +40,28 @@ template <class T>
 concept Trackable = std::is_lvalue_reference_v<T> || IsHandle<T>;
 }  // namespace detail
 
-/// The type and the global shape of a tensor in the file.
+/// Gives the type and the global shape of a tensor in the file.
 struct StoredTensor {
   DType dtype = DType::float32;
   Shape shape{};
 };
 
-/// A named place in the state, on which an object declares what it holds. The same declarations
-/// serve saving and loading. They must not communicate, and while loading they must not change
-/// the object: the file may yet be refused. Valid only during the save or load that made it.
+/// An Entry is a named place in the state, on which an object declares what it holds. It is valid
+/// only during the save or load that made it.
+///
+/// The same declarations serve saving and loading. They must not communicate, and while loading
+/// they must not change the object, since the file may yet be refused. What they throw is thrown on
+/// every rank.
 class Entry {
  public:
-  /// The place below this one. Nested keys are joined by dots. A key may be any bytes.
+  /// Returns the place below this one. Nested keys are joined by dots, and a key may be any bytes.
   Entry operator[](std::string_view key) const;
   Entry operator[](std::nullptr_t) const = delete;  // what `entry[0]` would mean
-  /// The same place, with another placement for it and all below it.
+  /// Returns the same place, with another placement for it and all below it.
   [[nodiscard]] Entry with(Placement placement) const;
 
-  /// The same place, for tensors that change only in the optimizer's step. An overlapped save
-  /// copies those late, and a load is not exact if two of them have been tied or untied since.
+  /// Returns the same place, for tensors that change only in the optimizer's step. An overlapped
+  /// save copies those late, and a load is not exact if two of them have been tied or untied since.
   [[nodiscard]] Entry steady() const;
 
   /// Declares anything that State::track accepts. A variable must outlive the save or load.
@@ -68,14 +71,15 @@ class Entry {
     name_errors([&] { Adapter<std::remove_cvref_t<T>>::declare(std::forward<T>(object), *this); });
   }
 
-  /// Declares a value. While saving, stores `current` and returns nothing. While loading, returns
-  /// the file's value, if it has one: check it now, and assign it in `on_loaded`.
+  /// Declares a value. While saving, it stores `current` and returns nothing. While loading, it
+  /// returns the file's value, if there is one. Check that now, and assign it in `on_loaded`.
   [[nodiscard]] std::optional<Value> exchange(Value current) const;
 
   [[nodiscard]] bool loading() const;
-  /// The tensor that the file holds here, for state that is allocated on demand.
+  /// Describes the tensor that the file holds here, for state that is allocated on demand. It
+  /// returns nothing while saving.
   [[nodiscard]] std::optional<StoredTensor> stored() const;
-  /// The keys below this place in the file, sorted, as they are after any key mapping.
+  /// Lists the keys below this place in the file, sorted, as they are after any key mapping.
   [[nodiscard]] std::vector<std::string> stored_keys() const;
   /// Runs `apply` once every rank has accepted the file and every tensor is verified.
   void on_loaded(std::function<void()> apply) const;
@@ -84,14 +88,15 @@ class Entry {
 
   /// Runs `declare` after all tracked objects have declared theirs, so that `beside` sees them.
   void declare_last(std::function<void()> declare) const;
-  /// A place for state that goes with a tracked tensor, as moments go with a parameter. It lies
-  /// below this one and is named after that tensor. If `parameter` is a slice of it, or it is a
-  /// shard itself, tensors declared there are sharded alike. Nothing if it is not tracked.
+  /// Returns a place for state that goes with a tracked tensor, as moments go with a parameter, or
+  /// nothing if `parameter` is not tracked. The place lies below this one and is named after that
+  /// tensor. If `parameter` is a slice of it, or it is a shard itself, tensors declared there are
+  /// sharded alike.
   [[nodiscard]] std::optional<Entry> beside(const TensorView& parameter) const;
 
-  /// The placement in force here, unless it was left to the type of the object.
+  /// Returns the placement in force here, unless it was left to the type of the object.
   [[nodiscard]] std::optional<Placement> placement() const;
-  /// As reports and the file's index show it: `model/blocks.0.attn.weight`.
+  /// Returns the name that reports and the file's index show, such as `model/blocks.0.attn.weight`.
   [[nodiscard]] std::string name() const;
 
  private:
@@ -113,11 +118,12 @@ class Entry {
   bool steady_ = false;
 };
 
-/// An object of your own that is part of the state.
+/// Derive from this to make an object of your own part of the state.
 class Stateful {
  public:
   virtual ~Stateful() = default;
-  /// For example: `entry["count"].track(count_); entry["table"].track(relight::view(table_));`
+  /// Is called at every save and load, on the caller's thread, and declares all that the object
+  /// holds. An example is `entry["count"].track(count_);`.
   virtual void declare(const Entry& entry) = 0;
 };
 

@@ -10,18 +10,18 @@ namespace detail {
 struct ErrorAccess;
 }
 
-/// The base of everything that Relight throws. When a collective call fails, every rank gets the
+/// All that Relight throws derives from this. When a collective call fails, every rank gets the
 /// same type with the same message, and the job can go on.
 class Error : public std::runtime_error {
  public:
   explicit Error(const std::string& message, std::optional<int> rank = std::nullopt)
       : std::runtime_error(message), rank_(rank) {}
 
-  /// The rank on which a collective call failed, if the failure belongs to one.
+  /// Returns the rank on which a collective call failed, if the failure belongs to one.
   [[nodiscard]] std::optional<int> rank() const { return rank_; }
 
-  /// Whether a collective call threw this on all its ranks. If not, the others may be waiting for
-  /// this one, which should end without MPI_Finalize.
+  /// Tells whether a collective call threw this on all its ranks. If not, the others may be waiting
+  /// for this one, which should end without MPI_Finalize.
   [[nodiscard]] bool on_every_rank() const { return on_every_rank_; }
 
  private:
@@ -54,7 +54,8 @@ class IncompatibleError : public Error {
   using Error::Error;
 };
 
-/// Something else was thrown, usually by the caller's own code, such as a Stateful.
+/// Something else was thrown, usually by the caller's own code, such as a Stateful. Running out of
+/// memory in a save or load comes as this too.
 class CallbackError : public Error {
  public:
   using Error::Error;

@@ -30,20 +30,21 @@ class MpiSession {
 };
 #endif
 
-/// The ranks that take part in a call. Any MPI intracommunicator converts to one, and must
+/// Names the ranks that take part in a call. Any MPI intracommunicator converts to one, and must
 /// outlive it. Relight's messages travel on a private copy and never meet the caller's.
 ///
-/// All ranks must make Relight's collective calls on it in the same order. If they do not, each
-/// gets a UsageError that names both calls, and a rank that waits for long logs what it waits for.
+/// A call that is *collective* must be made by all these ranks, in the same order. If they make
+/// different calls, each gets a UsageError that names both, and a rank that waits for long logs
+/// what it waits for. A call that is *local* needs no other rank.
 class Communicator {
  public:
 #ifndef RELIGHT_WITHOUT_MPI
-  /// Local. Throws UsageError if MPI is not running, or if a launcher has started several tasks
-  /// that are each a world of one.
+  /// Throws UsageError if MPI is not running, or if a launcher has started several tasks that are
+  /// each a world of one. The call is local.
   Communicator(MPI_Comm comm);
 #endif
 
-  /// This process alone. MPI need not be initialized.
+  /// Returns this process alone, for which MPI need not be initialized.
   static Communicator solo();
 
   [[nodiscard]] int rank() const { return rank_; }

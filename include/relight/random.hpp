@@ -20,10 +20,10 @@
 namespace relight {
 
 namespace detail {
-/// What CPython and NumPy's legacy generator share: MT19937 and one cached gaussian.
+/// Holds what CPython and NumPy's legacy generator share: MT19937 and one cached gaussian.
 class TwisterGenerator : public Generator {
  public:
-  /// Uniform in [0, 1), with 53 random bits.
+  /// Returns a number from 0 up to but not including 1, with 53 random bits.
   double random();
   double uniform(double low, double high);
 
@@ -38,7 +38,7 @@ class TwisterGenerator : public Generator {
 };
 }  // namespace detail
 
-/// CPython's `random.Random`, draw for draw. Bad arguments throw UsageError.
+/// Gives the numbers of CPython's `random.Random`, draw for draw. Bad arguments throw UsageError.
 class PythonRandom final : public detail::TwisterGenerator {
  public:
   PythonRandom() { seed(0); }
@@ -53,12 +53,12 @@ class PythonRandom final : public detail::TwisterGenerator {
     const std::uint64_t size = std::cmp_less(number, 0) ? 0 - bits : bits;
     seed(std::array{static_cast<std::uint32_t>(size), static_cast<std::uint32_t>(size >> 32)});
   }
-  /// An integer of any size, least significant word first.
+  /// Takes an integer of any size, with its least significant word first.
   void seed(std::span<const std::uint32_t> words);
 
-  /// Up to 64 bits.
+  /// Returns up to 64 bits.
   std::uint64_t getrandbits(int bits);
-  /// `getrandbits` of any size, least significant word first.
+  /// Works like `getrandbits` for any size, and puts the least significant word first.
   std::vector<std::uint32_t> getrandwords(std::size_t bits);
   std::int64_t randrange(std::int64_t stop) { return randrange(0, stop); }
   std::int64_t randrange(std::int64_t start, std::int64_t stop, std::int64_t step = 1);
@@ -73,7 +73,7 @@ class PythonRandom final : public detail::TwisterGenerator {
   }
 };
 
-/// NumPy's legacy `RandomState`, draw for draw: `random`, `uniform` and `normal`.
+/// Gives the numbers of NumPy's legacy `RandomState` for `random`, `uniform` and `normal`.
 class NumpyRandomState final : public detail::TwisterGenerator {
  public:
   explicit NumpyRandomState(std::uint32_t number = 0) { seed(number); }
@@ -82,7 +82,7 @@ class NumpyRandomState final : public detail::TwisterGenerator {
   double normal(double mean = 0, double deviation = 1);
 };
 
-/// NumPy's `default_rng(seed)`, draw for draw: `random` and `uniform`.
+/// Gives the numbers of NumPy's `default_rng(seed)` for `random` and `uniform`.
 class NumpyPcg64 final : public Generator {
  public:
   explicit NumpyPcg64(std::uint64_t seed = 0) { reseed(seed); }
@@ -102,26 +102,28 @@ class NumpyPcg64 final : public Generator {
   std::array<std::uint64_t, 2> increment_{};
 };
 
-/// The process-wide generators, which every State tracks. Not for several threads at once.
+/// These are the process-wide generators, which every State tracks. Only one thread at a time may
+/// use them.
 PythonRandom& python_random();
 std::mt19937_64& std_engine();
 
-/// Seeds the process-wide generators, and LibTorch's if the program includes torch.hpp,
-/// differently on each rank. Local. Build a replicated model before this, and resume after it.
+/// Seeds the process-wide generators, and LibTorch's if the program includes torch.hpp, differently
+/// on each rank. The call is local. Build a replicated model before it, and resume after it.
 void seed_all(const Communicator& comm, std::uint64_t seed);
 
-/// A seed for one data worker in one epoch. Use all of its 64 bits.
+/// Returns a seed for one data worker in one epoch. Use all of its 64 bits.
 std::uint64_t worker_seed(std::uint64_t seed, std::int64_t epoch, int rank, int worker);
 
-/// A seed for one sample's augmentation, which so depends neither on ranks nor on data workers.
+/// Returns a seed for one sample's augmentation, which so depends neither on the ranks nor on the
+/// data workers.
 std::uint64_t sample_seed(std::uint64_t seed, std::int64_t epoch, std::size_t index);
 inline NumpyPcg64 sample_random(std::uint64_t seed, std::int64_t epoch, std::size_t index) {
   return NumpyPcg64(sample_seed(seed, epoch, index));
 }
 
-/// While it lives, draws do not count: it ends by putting back every generator that `state`
-/// tracks. So validation leaves training as it would have been. Saves and loads are refused
-/// meanwhile. With a seed, the draws are also the same each time. Local.
+/// While this lives, draws do not count: it ends by putting back every generator that `state`
+/// tracks. So validation leaves training as it would have been. With a seed, the draws are also the
+/// same each time. It is local, and saves and loads are refused while it lives.
 class RandomScope {
  public:
   explicit RandomScope(const State& state, std::optional<std::uint64_t> seed = std::nullopt);

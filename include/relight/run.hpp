@@ -24,19 +24,20 @@ namespace detail {
 struct RunAccess;
 }
 
-/// Whichever is set, and whichever comes first.
+/// A save is due by whichever of the two is set, and by whichever comes first.
 struct Interval {
-  /// At multiples of this.
+  /// A save is due at each multiple of this.
   std::int64_t steps = 0;
-  /// This long after the last save, by rank 0's clock.
+  /// A save is due this long after the last one, by rank 0's clock.
   std::chrono::milliseconds time{0};
 };
 
 /// A checkpoint stays if any rule wants it. With no rule, nothing is deleted.
 struct Keep {
-  /// The newest so many.
+  /// So many of the newest stay.
   int last = 0;
-  /// The best so many by `metric`. Naming a metric always keeps the very best, as `best.h5`.
+  /// So many of the best by `metric` stay. Naming a metric always keeps the very best, as
+  /// `best.h5`.
   int best = 0;
   std::string metric{};
   bool higher_is_better = false;
@@ -45,30 +46,31 @@ struct Keep {
   int promote_every = 0;
 };
 
-/// Frequent checkpoints that only serve to lose less work. They are never ranked, and two stay.
+/// Recovery checkpoints are frequent ones that only serve to lose less work. They are never ranked,
+/// and two stay.
 struct Recovery {
   Interval every{};
-  /// By default `recovery/` in the run's directory. Several runs may share one.
+  /// The default is `recovery/` in the run's directory. Several runs may share one.
   std::filesystem::path directory{};
 };
 
 /// A signal on any one rank counts for all.
 struct Signals {
-  /// Save and stop, to be run again.
+  /// These make the job save and stop, to be run again.
   std::vector<int> stop = {SIGUSR1, SIGTERM};
-  /// Save and go on.
+  /// These make it save and go on.
   std::vector<int> save = {SIGUSR2};
 };
 
-/// Catches the signals from now on, so that one that comes before there is a Run is not fatal, and
-/// is not lost. Handlers that the program has set are still called. Needs no MPI.
+/// Catches the signals from now on, so that one that comes before there is a Run is neither fatal
+/// nor lost. Handlers that the program has set are still called. MPI need not be running.
 void catch_signals(const Signals& signals = {});
 
 struct RunOptions {
   Interval save_every{};
-  /// Further steps to save at, such as a tuning scheduler's rung levels.
+  /// These steps are saved too, such as a tuning scheduler's rung levels.
   std::vector<std::int64_t> save_at{};
-  /// Save at this step and stop, as if preempted.
+  /// The job saves at this step and stops, as if it were preempted.
   std::optional<std::int64_t> stop_at_step{};
   Keep keep{};
   Recovery recovery{};
@@ -76,27 +78,27 @@ struct RunOptions {
   /// `finish` and a stop still wait.
   std::optional<Background> background{};
 
-  /// Caught while the Run lives. A handler that the program installs later is taken over, and
-  /// still called, from the next `end_step` or `stop_requested` on.
+  /// These are caught while the Run lives. A handler that the program installs later is taken over,
+  /// and still called, from the next `end_step` or `stop_requested` on.
   Signals signals{};
-  /// When the job will be killed. By default, from the environment or from Slurm.
+  /// The job will be killed at this time. By default it comes from the environment or from Slurm.
   std::optional<std::chrono::system_clock::time_point> end_time{};
   /// The job stops this long before that, plus a few of its longest steps and saves.
   std::chrono::milliseconds end_margin = std::chrono::seconds(30);
 
-  /// With `{step}` or `{epoch}`, which may have a width. It ends in `.h5`.
+  /// The name has `{step}` or `{epoch}`, either of which may have a width, and ends in `.h5`.
   std::string file_name = "step-{step:10}.h5";
 
   Config config{};
-  /// By default the config's `model.type`.
+  /// The default is the config's `model.type`.
   std::string architecture{};
-  /// A tuning trial's id, for the log lines and the events.
+  /// A tuning trial's id goes into the log lines and the events.
   std::string trial{};
 
   Io io = Io::automatic;
   bool compare_replicas = true;
   IoTuning tuning{};
-  /// How long to wait for another job to leave the directory.
+  /// A new job waits this long for a live one to leave the directory.
   std::chrono::milliseconds lock_timeout = std::chrono::seconds(60);
 
   /// Also saves each step whose `keep.metric` is the best so far. The ranks then wait for each
@@ -104,7 +106,7 @@ struct RunOptions {
   bool save_on_improvement = false;
 };
 
-/// Which checkpoint to resume.
+/// Says which checkpoint to resume.
 class Start {
  public:
   static Start latest() { return Start("latest"); }
@@ -112,10 +114,10 @@ class Start {
   static Start latest_permanent() { return Start("permanent"); }
   static Start at_or_before(std::int64_t step);
   static Start file(const std::filesystem::path& path);
-  /// `latest`, `best`, `permanent`, a step, or else a path.
+  /// Takes `latest`, `best`, `permanent` or a step. Any other text is a path.
   static Start parse(std::string_view text);
 
-  /// What `parse` takes.
+  /// Returns what `parse` takes.
   [[nodiscard]] const std::string& text() const { return text_; }
   bool operator==(const Start&) const = default;
 
@@ -125,7 +127,7 @@ class Start {
 };
 
 struct ResumeOptions {
-  /// Applies once. When the job has saved, the same command resumes the latest.
+  /// This applies once. When the job has saved, the same command resumes the latest checkpoint.
   Start from = Start::latest();
   Match world = Match::strict;
   Match keys = Match::strict;
@@ -133,23 +135,23 @@ struct ResumeOptions {
   Verify verify = Verify::while_reading;
   NewRanks new_ranks = NewRanks::fresh_streams;
   bool require_exact = false;
-  /// For a fresh start only: a checkpoint, named as for `find_checkpoint`, from which the tracked
-  /// objects `weights` are loaded. The run then starts at step 0.
+  /// At a fresh start, the tracked objects in `weights` are loaded from this checkpoint, which is
+  /// named as for `find_checkpoint`. The run then starts at step 0.
   std::string initial_weights{};
   std::vector<std::string> weights = {"model"};
   Settings settings = Settings::saved;
 };
 
-/// The same on every rank.
+/// Describes how the job has started. It is the same on every rank.
 struct ResumeReport {
   bool resumed = false;
-  /// The step, or resource level, that was reached. 0 for a fresh start.
+  /// The checkpoint had reached this step. It is 0 for a fresh start.
   std::int64_t step = 0;
-  /// Of the checkpoint, or of the initial weights.
+  /// This describes the load of the checkpoint, or that of the initial weights.
   std::optional<LoadReport> load{};
-  /// Why each damaged checkpoint was passed over.
+  /// Each of these says why a damaged checkpoint was passed over.
   std::vector<std::string> skipped{};
-  /// The dotted paths at which the config differs from the checkpoint's.
+  /// The config differs from the checkpoint's at these dotted paths.
   std::vector<std::string> changed_config{};
 };
 
@@ -159,39 +161,44 @@ struct RankedCheckpoint {
   std::filesystem::path path{};
 };
 
-/// The same on every rank, but for the time.
+/// Describes a checkpoint that is durable. It is the same on every rank, but for the times.
 struct Saved {
   SaveReport file{};
   bool permanent = false;
-  /// The best so far, this one included.
+  /// This is the best checkpoint so far, which may be this one.
   std::optional<RankedCheckpoint> best{};
 };
 
 struct StepResult {
-  /// Leave the loop and call `finish`.
+  /// If this is true, leave the loop and call `finish`.
   bool stop = false;
-  /// The latest save that has become durable. A background save is of an earlier step.
+  /// This save has become durable during the call. A background save is of an earlier step.
   std::optional<Saved> saved{};
 };
 
-/// A training job's directory of checkpoints: when to save, what to keep, what to resume. Rank 0
-/// alone changes the directory, and every rank learns the outcome. After a failure, the job may
-/// call again. Not for several threads at once.
+/// A Run manages a training job's directory of checkpoints: when to save, what to keep and what to
+/// resume. Only one thread at a time may call it, but for `request_stop`.
+///
+/// Rank 0 alone changes the directory, and every rank learns the outcome. A failure loses no
+/// checkpoint that was reported as saved, and the job may call again. If another job has taken the
+/// directory over, every later save throws IoError and changes nothing there.
 class Run {
  public:
-  /// The exit status of a job that should run again.
+  /// A job that should run again exits with this status.
   static constexpr int requeue_status = 75;
 
-  /// Creates the directory and locks it. An empty path turns checkpointing off: the same calls
-  /// work and touch nothing. Collective, with the same arguments on every rank.
+  /// Creates the directory and locks it, or throws IoError if a live job still has it after
+  /// `lock_timeout`. An empty path turns checkpointing off, so that the same calls work and touch
+  /// nothing. The call is collective, with the same arguments on every rank.
   Run(const Communicator& comm, const std::filesystem::path& directory, RunOptions options = {});
-  /// Abandons a background save and releases the lock. Never communicates, so one rank's exception
-  /// cannot hang the others.
+  /// Abandons a background save and releases the lock. It never communicates, so one rank's
+  /// exception cannot hang the others.
   ~Run();
   Run(const Run&) = delete;
   Run& operator=(const Run&) = delete;
 
-  /// As State::track. The first Sampler also keeps the train state's epoch and counts up to date.
+  /// Works like State::track. The first Sampler also keeps the train state's epoch and counts up to
+  /// date.
   template <class T>
   Run& track(std::string name, T&& object, TrackOptions options = {}) {
     const Sampler* sampler = nullptr;
@@ -207,39 +214,45 @@ class Run {
     return *this;
   }
 
-  /// Loads a checkpoint, or the one before if it is damaged. Starts fresh only if there is none,
-  /// and then throws what a save of the tracked objects would throw, hours later.
-  /// Until this has succeeded, the run refuses to save among existing checkpoints. Collective.
+  /// Loads a checkpoint, or the one before if that is damaged. It starts fresh only if there is
+  /// none, and then throws at once what a save of the tracked objects would throw hours later.
+  /// Until this has succeeded, the run refuses to save among existing checkpoints. The call is
+  /// collective.
   ResumeReport resume(const ResumeOptions& options = {});
 
-  /// Notes a metric for the step that the next `end_step`, `save` or `finish` is at. It belongs
-  /// to that step alone. Local; only rank 0's counts.
+  /// Notes a metric for the step that the next `end_step`, `save` or `finish` is at. It belongs to
+  /// that step alone. The call is local, and only rank 0's counts.
   void report(const std::string& metric, double value);
-  /// With overlapped saves, call this in every step, before the optimizer's. Local.
+  /// Returns when the tensors of an overlapped save may change. With overlapped saves, call it in
+  /// every step, before the optimizer's. The call is local.
   void fence();
 
-  /// Counts a step, and saves if that is due. Throws the error of a background save that has
-  /// failed meanwhile. Collective.
+  /// Counts a step, and saves if that is due. It throws the error of a background save that has
+  /// failed meanwhile, and the step is counted all the same. The call is collective.
   StepResult end_step();
 
   /// Asks all ranks to save and stop at the next `end_step` or the one after, as a stop signal
-  /// does: `finish` then returns `requeue_status`. Local, and safe on any thread and in a signal
-  /// handler.
+  /// does. `finish` then returns `requeue_status`. The call is local, and is safe on any thread and
+  /// in a signal handler.
   void request_stop();
-  /// Whether the next `end_step` will say stop, so that a long validation can be cut short.
-  /// Collective.
+  /// Tells whether the next `end_step` will say stop, so that a long validation can be cut short.
+  /// The call is collective.
   bool stop_requested();
-  /// Saves the current step, again if need be. Nothing if checkpointing is off. Collective.
+  /// Saves the current step, again if need be, and returns when it is durable. It returns nothing
+  /// if checkpointing is off. The call is collective.
   std::optional<Saved> save();
-  /// Waits for a background save. Saves, unless this step is saved and no metric came since. Then
-  /// frees the lock and all MPI resources. Returns 0, or `requeue_status` after any stop but
-  /// that of `relight request stop`. Collective.
+  /// Waits for a background save, and saves unless this step is saved and no metric has come since.
+  /// It then frees the lock and all MPI resources, so no collective call may follow. The call is
+  /// collective.
+  ///
+  /// It returns 0, or `requeue_status` after any stop but that of `relight request stop`. If the
+  /// last checkpoint cannot be made, it throws.
   int finish();
 
-  /// Steps done, on all starts together.
+  /// Returns the steps that are done, on all starts together.
   [[nodiscard]] std::int64_t step() const;
   State& state();
-  /// Saved with every checkpoint. The run sets its step, world size and best metric.
+  /// Every checkpoint holds this. The run sets its step, world size and best metric.
   TrainState& train_state();
 
  private:
@@ -250,8 +263,9 @@ class Run {
   std::unique_ptr<Impl> impl_;
 };
 
-/// The file that `RUN`, `RUN@best`, `RUN@permanent`, `RUN@1200` (at or before that step) or a
-/// file's own path names. Local, and takes no lock.
+/// Returns the file that `RUN`, `RUN@best`, `RUN@permanent`, `RUN@1200` (at or before that step) or
+/// a file's own path names. The call is local and takes no lock, so a running job may delete the
+/// file afterwards.
 std::filesystem::path find_checkpoint(const std::string& name);
 
 }  // namespace relight

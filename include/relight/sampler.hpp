@@ -14,14 +14,14 @@ class Permutation;
 }
 
 enum class Order {
-  /// That of PyTorch's DistributedSampler. Takes 4 bytes a sample on each rank.
+  /// This is the order of PyTorch's DistributedSampler. It takes 4 bytes a sample on each rank.
   torch,
-  /// A shuffle in constant memory, for billions of samples.
+  /// This shuffles in constant memory, for billions of samples.
   streaming,
   sequential,
 };
 
-/// What happens when the ranks do not divide an epoch's last batch.
+/// Says what happens when the ranks do not divide an epoch's last batch.
 enum class Tail {
   /// It is filled up with the epoch's first samples, as DistributedSampler does.
   pad,
@@ -32,9 +32,9 @@ enum class Tail {
 };
 
 struct SamplerOptions {
-  /// Of the data set.
+  /// The data set has so many samples.
   std::size_t size = 0;
-  /// Samples per step on all ranks together. It need not be a multiple of the world size.
+  /// A step has so many samples on all ranks together. It need not be a multiple of the world size.
   std::size_t global_batch = 1;
   std::uint64_t seed = 0;
   Order order = Order::torch;
@@ -46,13 +46,13 @@ struct SamplerOptions {
 /// never communicates and draws from no tracked generator. A copy runs ahead on its own.
 class Sampler final : public Stateful {
  public:
-  /// Where the sampler stands: before the batch that `next` will return.
+  /// The sampler stands before the batch that `next` will return.
   struct Position {
     std::int64_t epoch = 0;
-    /// Batches and samples of this epoch that were consumed, on all ranks together.
+    /// So many batches and samples of this epoch were consumed, on all ranks together.
     std::int64_t batches = 0;
     std::int64_t samples = 0;
-    /// Over all epochs, padding included.
+    /// This counts over all epochs, and includes padding.
     std::int64_t samples_seen = 0;
 
     bool operator==(const Position&) const = default;
@@ -61,10 +61,10 @@ class Sampler final : public Stateful {
   /// Throws UsageError for options that could never give a batch.
   Sampler(const Communicator& comm, const SamplerOptions& options);
 
-  /// This rank's part of the next global batch. A batch never spans two epochs.
+  /// Returns this rank's part of the next global batch. A batch never spans two epochs.
   std::vector<std::size_t> next();
-  /// All of the next global batch, on every rank. Throws UsageError unless the tail is `uneven`:
-  /// the others depend on the number of ranks.
+  /// Returns all of the next global batch, on every rank. It throws UsageError unless the tail is
+  /// `uneven`, since the others depend on the number of ranks.
   std::vector<std::size_t> next_global();
   /// Consumes that batch without listing it, and returns how many samples were this rank's.
   std::size_t skip();

@@ -14,14 +14,14 @@
 
 namespace relight {
 
-/// What one rank has under a per-rank entry: nothing, a value or a contiguous tensor.
+/// Under a per-rank entry, one rank has nothing, a value or a contiguous tensor.
 using RankEntry = std::variant<std::monostate, Value, TensorView>;
 
-/// One per-rank entry of a file that another number of ranks wrote.
+/// Holds one per-rank entry of a file that another number of ranks wrote.
 struct Remap {
-  /// Empty for the tracked object itself.
+  /// The key is empty for the tracked object itself.
   std::string key{};
-  /// By the rank that saved it.
+  /// Item r is what rank r saved.
   std::vector<RankEntry> saved{};
   int rank = 0;
   int world_size = 1;
@@ -59,14 +59,18 @@ class Checkpointer;
 struct StateAccess;
 }  // namespace detail
 
-/// The objects that a checkpoint holds, by name. The process-wide generators are always among
-/// them, under the reserved name `relight`. Not for use by several threads at once.
+/// A State lists the objects that a checkpoint holds, by name. The process-wide generators are
+/// always among them, under the reserved name `relight`. It also keeps the plan and the staging
+/// memory of its saves, so later saves of one State are faster. Only one thread at a time may use
+/// it.
 class State {
  public:
   /// Tracks a plain variable, a TensorView, a ShardedTensor, a Stateful, a Generator, a standard
-  /// engine or distribution (random.hpp) or a LibTorch object (torch.hpp). A variable is tracked
-  /// by reference and must outlive the State; a temporary or const view, tensor or pointer is
-  /// copied. Ranks may track different things. Local: throws UsageError if the name is taken.
+  /// engine or distribution (random.hpp) or a LibTorch object (torch.hpp).
+  ///
+  /// A variable is tracked by reference and must outlive the State. A temporary or const view,
+  /// tensor or pointer is copied. The call is local, so ranks may track different things. It throws
+  /// UsageError if the name is taken.
   template <class T>
   State& track(std::string name, T&& object, TrackOptions options = {}) {
     std::function<void(const Entry&)> declare;

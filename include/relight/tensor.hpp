@@ -15,7 +15,7 @@
 
 namespace relight {
 
-/// Element types, named as PyTorch names them.
+/// The element types have PyTorch's names.
 enum class DType {
   boolean,
   uint8,
@@ -52,29 +52,31 @@ namespace detail {
 class Device;
 }
 
-/// A tensor in memory. A save reads it and a load overwrites it; neither owns it.
+/// Describes a tensor in memory, which a save reads and a load overwrites. Without an `owner`, the
+/// caller keeps the memory alive and in place for as long as the view is tracked.
 struct TensorView {
   void* data = nullptr;
   DType dtype = DType::float32;
-  /// Empty for a scalar.
+  /// A scalar has an empty shape.
   Shape shape{};
-  /// In elements, possibly negative. Empty means contiguous and row-major.
+  /// Strides count elements, and may be negative. Empty ones mean contiguous and row-major.
   Shape strides{};
-  /// Optional: keeps the memory alive for as long as Relight holds the view.
+  /// If set, this keeps the memory alive for as long as Relight holds the view.
   std::shared_ptr<void> owner{};
-  /// Optional: a number that every write changes, by which an overlapped save notices one.
+  /// If set, this gives a number that every write changes, by which an overlapped save notices one.
   std::function<std::int64_t()> version{};
-  /// Null for host memory. Set by the `view` functions of torch.hpp and cuda.hpp.
+  /// This is null for host memory. The `view` functions of torch.hpp and cuda.hpp set it.
   std::shared_ptr<detail::Device> device{};
 };
 
-/// One box of a larger tensor: `offset` is where its first element lies.
+/// A Shard is one box of a larger tensor, and `offset` is where its first element lies.
 struct Shard {
   Shape offset{};
   TensorView tensor{};
 };
 
-/// The boxes of a global tensor that this rank holds. There may be none.
+/// Lists the boxes of a global tensor that this rank holds, of which there may be none. At a save,
+/// the ranks' boxes must cover the tensor, and two boxes must be the same or apart.
 struct ShardedTensor {
   DType dtype = DType::float32;
   Shape shape{};
@@ -120,11 +122,12 @@ TensorView view(Range&& elements) {
   return view(elements, {static_cast<std::int64_t>(std::ranges::size(elements))});
 }
 
-/// How the ranks' copies of an entry relate to each other.
+/// Says how the ranks' copies of an entry relate to each other.
 struct Placement {
   enum class Kind { replicated, per_rank, sharded, flat };
 
-  /// The same on every rank that declares it. Copies that turn out to differ are all kept.
+  /// The entry is the same on every rank that declares it. Copies that turn out to differ are all
+  /// kept.
   static Placement replicated() { return {}; }
   /// Each rank has its own, of any shape, or none.
   static Placement per_rank() { return {.kind = Kind::per_rank}; }

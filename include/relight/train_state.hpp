@@ -7,27 +7,28 @@
 
 namespace relight {
 
-/// Where training stands. A Run keeps one up to date; without a Run, track your own.
+/// Says where training stands. A Run keeps one up to date. Without a Run, track your own.
 struct TrainState {
   std::int64_t epoch = 0;
-  /// Within the epoch: the one to run next.
+  /// This iteration of the epoch runs next.
   std::int64_t next_iteration = 0;
-  /// Optimizer steps.
+  /// This counts the optimizer's steps.
   std::int64_t global_step = 0;
-  /// On all ranks together. Counted, not derived from the step, so it stays right after a resize.
+  /// This counts on all ranks together. It is not derived from the step, so it stays right after a
+  /// resize.
   std::int64_t samples_seen = 0;
-  /// As of the last iteration.
+  /// These two are as of the last iteration.
   std::int64_t world_size = 1;
   std::int64_t batch_size_per_rank = 0;
-  /// Iterations whose gradients wait for the next optimizer step.
+  /// So many iterations' gradients wait for the optimizer's next step.
   std::int64_t accumulation_step = 0;
   std::optional<double> best_metric{};
   Value::Map extras{};
 
   struct Iteration {
-    /// On all ranks together.
+    /// The iteration had so many on all ranks together.
     std::int64_t samples = 0;
-    /// Zero if epochs never end.
+    /// This is zero if epochs never end.
     std::int64_t iterations_per_epoch = 0;
     std::int64_t iterations_per_step = 1;
   };

@@ -26,7 +26,9 @@ template <class T>
 concept Plain = requires(const Value& value) { ValueCodec<T>::read(value); };
 }  // namespace detail
 
-/// Small data that is not a tensor: null, bool, int64, double, string, bytes, list or map.
+/// A Value holds small data that is not a tensor: null, a bool, an int64, a double, a string,
+/// bytes, a list or a map. A copy is deep. It comes back from a file bit for bit, and
+/// docs/format.md has the limits on its size and depth.
 class Value {
  public:
   using Bytes = std::vector<std::uint8_t>;
@@ -54,13 +56,15 @@ class Value {
     if (!std::in_range<std::int64_t>(+number)) data_ = std::to_string(number);
   }
 
-  /// From any plain type: the above, enums, and optionals, vectors and string-keyed maps of them.
+  /// Converts any plain type: the above, enums, and optionals, vectors and string-keyed maps of
+  /// them.
   template <detail::Plain T>
   static Value of(const T& variable) {
     return detail::ValueCodec<T>::write(variable);
   }
 
-  /// To a plain type. Throws IncompatibleError rather than lose anything: 0.9 is no int.
+  /// Converts to a plain type. It throws IncompatibleError rather than lose anything, so 0.9 is no
+  /// int.
   template <detail::Plain T>
   [[nodiscard]] T as() const {
     return detail::ValueCodec<T>::read(*this);
@@ -81,13 +85,14 @@ class Value {
   [[nodiscard]] List& list();
   [[nodiscard]] Map& map();
 
-  /// A map's item. `at` throws IncompatibleError where `find` returns null.
+  /// These return a map's item. `at` throws IncompatibleError where `find` returns null.
   [[nodiscard]] const Value& at(std::string_view key) const;
   [[nodiscard]] const Value* find(std::string_view key) const;
   void at(std::nullptr_t) const = delete;  // what `at(0)` would mean
   void find(std::nullptr_t) const = delete;
 
-  /// Same type and same content. NaN equals NaN, and 0.0 differs from -0.0.
+  /// Two values are equal if they have the same type and content. NaN equals NaN, and 0.0 differs
+  /// from -0.0.
   bool operator==(const Value& other) const;
 
  private:

@@ -25,19 +25,19 @@ class ReduceLROnPlateauScheduler;
 // Makes LibTorch's objects trackable, and its default generators process-wide ones.
 namespace relight {
 
-/// The tensor's own memory, which the view keeps alive. For a Shard. Throws UsageError unless it
-/// is a dense tensor whose bytes are its values.
+/// Views the tensor's own memory and keeps it alive, as a Shard needs it. It throws UsageError
+/// unless the tensor is dense and its bytes are its values.
 TensorView view(const at::Tensor& tensor);
 
 /// Makes every State track the default generators of all visible devices, and not only of those
 /// that hold its tensors.
 void track_all_device_generators(bool all = true);
 
-/// For one sample's augmentation. See `sample_seed`.
+/// Returns a generator for one sample's augmentation, seeded by `sample_seed`.
 at::Generator sample_generator(std::uint64_t seed, std::int64_t epoch, std::size_t index);
 
-/// The gradients of tracked parameters, for a save in the middle of an accumulation:
-/// `track("gradients", relight::Gradients{model->parameters()})`. Per rank by default.
+/// Track this to save the gradients of tracked parameters in the middle of an accumulation, as in
+/// `track("gradients", relight::Gradients{model->parameters()})`. They are per rank by default.
 struct Gradients {
   std::vector<at::Tensor> parameters;
 };
@@ -56,7 +56,8 @@ template <class T, class Base>
 concept TorchKind = std::derived_from<T, Base> && !std::derived_from<T, Stateful>;
 }  // namespace detail
 
-/// Loaded in place. An undefined variable saves nothing, and a load allocates it on the CPU.
+/// A tensor is loaded in place. An undefined variable saves nothing, and a load allocates it on the
+/// CPU.
 template <>
 struct Adapter<at::Tensor> {
   static constexpr bool is_handle = true;
@@ -76,8 +77,8 @@ struct Adapter<Gradients> {
   static void declare(const Gradients& gradients, const Entry& entry);
 };
 
-/// Parameters and buffers, under the names that the module gives them. A module or submodule that
-/// is a Stateful too declares whatever else it holds.
+/// A module holds its parameters and buffers, under the names that it gives them. A module or
+/// submodule that is a Stateful too declares whatever else it holds.
 template <class T>
   requires std::derived_from<T, Stateful> && std::derived_from<T, torch::nn::Module>
 struct Adapter<T> {
@@ -102,9 +103,10 @@ struct Adapter<T> {
   }
 };
 
-/// SGD, Adam, AdamW, RMSprop, Adagrad or LBFGS, with its options. State is keyed by the names of
-/// the parameters, so they must be tracked too. An optimizer over slices of them is sharded.
-/// A class derived from one may hold more, and is refused unless it is cast to its base.
+/// The optimizer is SGD, Adam, AdamW, RMSprop, Adagrad or LBFGS, and its options are saved with it.
+/// State is keyed by the names of the parameters, so they must be tracked too. An optimizer over
+/// slices of them is sharded. A class derived from one may hold more, and is refused unless it is
+/// cast to its base.
 template <detail::TorchKind<torch::optim::Optimizer> T>
 struct Adapter<T> {
   static void declare(T& optimizer, const Entry& entry) {
@@ -112,8 +114,8 @@ struct Adapter<T> {
   }
 };
 
-/// Its step count and no more: one with other state must be a Stateful. The learning rates are
-/// the optimizer's.
+/// A scheduler holds its step count and no more, so one with other state must be a Stateful. The
+/// learning rates are the optimizer's.
 template <detail::TorchKind<torch::optim::LRScheduler> T>
 struct Adapter<T> {
   static void declare(T& scheduler, const Entry& entry) {

@@ -12,10 +12,11 @@
 
 namespace relight {
 
-/// LibTorch's data loader, driven by a Sampler. Its workers fetch ahead, but the sampler moves
-/// only when a batch is handed out, so a checkpoint never counts samples that nobody has seen.
-/// Track the sampler, which must outlive the loader. Workers must not draw from tracked
-/// generators: when they would draw is a matter of timing.
+/// Drives LibTorch's data loader by a Sampler. Its workers fetch ahead, but the sampler moves only
+/// when a batch is handed out, so a checkpoint never counts samples that nobody has seen.
+///
+/// Track the sampler, which must outlive the loader. Workers must not draw from tracked generators,
+/// since when they would draw is a matter of timing.
 template <class Dataset>
 class DataLoader {
  public:
@@ -32,7 +33,8 @@ class DataLoader {
         workers == 0 ? 0 : std::max<std::size_t>(options.max_jobs().value_or(2 * workers), 1));
   }
 
-  /// This rank's next batch, on through the epochs. Nothing if Tail::uneven leaves it no sample.
+  /// Returns this rank's next batch, on through the epochs, or nothing if Tail::uneven leaves it no
+  /// sample. If it throws, the sampler has not moved.
   std::optional<Batch> next() {
     // A load has moved the sampler, or the last call threw.
     if (expected_ != Place{sampler_->position(), sampler_->options().seed}) restart();

@@ -14,7 +14,7 @@ struct LossScalerOptions {
   std::int64_t growth_interval = 2000;
 };
 
-/// Dynamic loss scaling for half precision:
+/// Scales the loss dynamically, for half precision. All calls are local, and a step goes like this:
 ///
 ///     scaler.scale(loss).backward();
 ///     const bool finite = scaler.unscale(optimizer);
