@@ -4,7 +4,7 @@
 
 #include "state/dtype.hpp"
 #include "support/helpers.hpp"
-#include "transfer/mode.hpp"
+#include "transfer/settings.hpp"
 
 namespace relight::detail {
 namespace {

@@ -1,4 +1,4 @@
-#include "catalog/events.hpp"
+#include "catalog/control_files.hpp"
 #include "support/job.hpp"
 #include "support/system_calls.hpp"
 

@@ -5,7 +5,7 @@
 #include <csignal>
 #include <thread>
 
-#include "catalog/events.hpp"
+#include "catalog/control_files.hpp"
 #include "catalog/housekeeping.hpp"
 #include "support/job.hpp"
 #include "support/system_calls.hpp"

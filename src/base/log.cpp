@@ -5,7 +5,7 @@
 #include <mutex>
 #include <utility>
 
-#include "base/environment.hpp"
+#include "base/host.hpp"
 #include "base/text.hpp"
 
 namespace relight {

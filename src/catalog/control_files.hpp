@@ -4,8 +4,10 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <string_view>
 
 #include "catalog/record.hpp"
+#include "relight/value.hpp"
 
 // The small files of a run's directory. Each is versioned JSON, and is replaced atomically.
 namespace relight::detail {
@@ -74,5 +76,23 @@ void pin(const std::filesystem::path& directory, const Checkpoint& checkpoint);
 bool unpin(const std::filesystem::path& directory, const Checkpoint& checkpoint);
 /// Safe against a `pin` at the same moment. False if the checkpoint stays.
 bool delete_unless_pinned(const std::filesystem::path& directory, const Checkpoint& checkpoint);
+
+}  // namespace relight::detail
+
+// events.jsonl: the run's history, for people. No decision is ever taken from it.
+namespace relight::detail {
+
+/// Only for the holder of the lock.
+void append_event(const std::filesystem::path& directory, std::string_view event,
+                  Value::Map fields);
+
+struct History {
+  /// Maps, each with an `event` and a `time`.
+  Value::List events;
+  /// As a kill in the middle of a write leaves them.
+  std::size_t broken_lines = 0;
+};
+
+History read_history(const std::filesystem::path& directory);
 
 }  // namespace relight::detail

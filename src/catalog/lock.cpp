@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include "base/clock.hpp"
-#include "base/environment.hpp"
 #include "base/failure.hpp"
 #include "base/host.hpp"
 #include "base/log.hpp"

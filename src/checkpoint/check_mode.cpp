@@ -1,7 +1,7 @@
 #include "checkpoint/check_mode.hpp"
 
-#include "base/environment.hpp"
 #include "base/hash.hpp"
+#include "base/host.hpp"
 #include "relight/error.hpp"
 #include "store/directory.hpp"
 

@@ -4,7 +4,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "checkpoint/own_entries.hpp"
+#include "checkpoint/stored_entries.hpp"
 #include "state/walk.hpp"
 
 namespace relight::detail {

@@ -6,8 +6,11 @@
 #include <unordered_map>
 
 #include "base/text.hpp"
+#include "comm/agreement.hpp"
 #include "state/box.hpp"
+#include "state/declared.hpp"
 #include "state/names.hpp"
+#include "state/tensor_bytes.hpp"
 
 namespace relight::detail {
 namespace {
@@ -67,6 +70,94 @@ StoredEntries list_entries(const Contents& contents, const LoadOptions& options)
   for (const auto& [name, value] : contents.values) add(name, {.value = &value});
   for (const std::string& name : contents.entries.per_rank) add(name, {});
   return entries;
+}
+
+namespace {
+
+struct RemapJob {
+  std::string name;
+  const StoredEntry* entry;
+  const Tracked* tracked;
+  std::vector<RankEntry> saved{};
+};
+
+std::vector<RemapJob> list_jobs(const StoredEntries& entries, std::span<const Tracked> tracked) {
+  std::vector<RemapJob> jobs;
+  for (const Tracked& object : tracked) {
+    if (!object.options.remap) continue;
+    const std::string tracked_name = escape(object.name);
+    for (const auto& [name, entry] : entries) {
+      if (entry.per_rank() && !entry.is_generator && tracked_part(name) == tracked_name) {
+        jobs.push_back({name, &entry, &object});
+      }
+    }
+  }
+  return jobs;
+}
+
+/// What a rank saved under a name. A tensor gets memory, and a piece that will fill it.
+RankEntry prepare_saved(const RankDocument& document, const std::string& name, std::size_t region,
+                        std::vector<Piece>& pieces) {
+  if (const auto value = document.values.find(name); value != document.values.end()) {
+    return value->second;
+  }
+  const auto found = document.tensors.find(name);
+  if (found == document.tensors.end()) return {};
+  const RankTensor& stored = found->second;
+  TensorView tensor = allocate_tensor(stored.dtype, stored.shape);
+  if (element_count(tensor.shape) > 0)
+    pieces.push_back(piece_in_row(region, stored.offset, tensor));
+  return tensor;
+}
+
+RankEntry run_job(RemapJob& job, const Group& group) {
+  try {
+    const Remap remap{unescape(key_part(job.name).value_or("")), std::move(job.saved), group.rank(),
+                      group.size()};
+    RankEntry result = job.tracked->options.remap(remap);
+    if (auto* tensor = std::get_if<TensorView>(&result)) {
+      // It may be a view of the saved tensors that does not own them.
+      tensor->owner =
+          std::make_shared<std::pair<std::shared_ptr<void>, Remap>>(tensor->owner, remap);
+      *tensor = checked(*tensor);
+    }
+    return result;
+  } catch (...) {
+    rethrow_with("remapping " + job.name);
+  }
+}
+
+}  // namespace
+
+OwnEntries OwnEntries::read(Group& group, OpenCheckpoint& checkpoint, const StoredEntries& entries,
+                            std::span<const Tracked> tracked, Match world) {
+  const std::size_t saved_ranks = checkpoint.contents().rows.size();
+  const auto self = static_cast<std::size_t>(group.rank());
+  if (std::cmp_equal(saved_ranks, group.size())) return {checkpoint.read_documents({self})};
+  if (world == Match::strict) return {checkpoint.read_documents({0}), /*may_use_own=*/false};
+
+  std::vector<RemapJob> jobs = list_jobs(entries, tracked);
+  std::set<std::size_t> wanted = {0, self < saved_ranks ? self : 0};
+  const bool wants_all = !jobs.empty() || std::ranges::any_of(tracked, &Tracked::reads_all_ranks);
+  for (std::size_t rank = 0; rank < saved_ranks && wants_all; ++rank) wanted.insert(rank);
+  RankDocuments documents = checkpoint.read_documents(wanted);
+
+  std::vector<Piece> pieces;
+  on_all(group, [&] {
+    for (RemapJob& job : jobs) {
+      for (const auto& [rank, document] : documents) {
+        job.saved.push_back(prepare_saved(document, job.entry->name_in_file,
+                                          checkpoint.regions().of_rank_tensors(rank), pieces));
+      }
+    }
+  });
+  checkpoint.read(std::move(pieces));
+
+  OwnEntries result{std::move(documents)};
+  on_all(group, [&] {
+    for (RemapJob& job : jobs) result.remapped[job.name] = run_job(job, group);
+  });
+  return result;
 }
 
 }  // namespace relight::detail

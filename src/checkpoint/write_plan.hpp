@@ -1,13 +1,32 @@
 #pragma once
 
 #include <functional>
+#include <string>
+#include <vector>
 
-#include "checkpoint/own_row.hpp"
 #include "checkpoint/regions.hpp"
+#include "checkpoint/save_plan.hpp"
 #include "format/file_builder.hpp"
 #include "relight/checkpoint.hpp"
 
 namespace relight::detail {
+
+/// What a rank saves of its own: its per-rank entries, and its copies of those that differ.
+struct OwnRow {
+  struct Placed {
+    std::uint64_t offset;
+    TensorView tensor;
+    bool is_reserved;
+  };
+
+  OwnRow() = default;
+  OwnRow(const Snapshot& snapshot, const NameSet& differing);
+
+  std::string document;
+  /// Back to back, and none of them empty.
+  std::vector<Placed> tensors;
+  std::uint64_t tensor_bytes = 0;
+};
 
 /// Runs work that calls HDF5 on a thread that may.
 using Hdf5Thread = std::function<void(const std::function<void()>&)>;

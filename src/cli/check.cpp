@@ -6,7 +6,7 @@
 #include <ranges>
 
 #include "base/hash.hpp"
-#include "catalog/events.hpp"
+#include "catalog/control_files.hpp"
 #include "cli/commands.hpp"
 #include "cli/comparison.hpp"
 #include "cli/trial.hpp"

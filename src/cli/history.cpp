@@ -1,7 +1,7 @@
 #include <array>
 
 #include "base/text.hpp"
-#include "catalog/events.hpp"
+#include "catalog/control_files.hpp"
 #include "cli/commands.hpp"
 #include "state/json.hpp"
 

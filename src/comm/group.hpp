@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "base/buffer.hpp"
+#include "base/memory.hpp"
 #include "comm/call.hpp"
 #include "relight/error.hpp"
 #include "relight/mpi.hpp"

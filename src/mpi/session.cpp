@@ -3,7 +3,7 @@
 #include <array>
 #include <exception>
 
-#include "base/environment.hpp"
+#include "base/host.hpp"
 #include "base/text.hpp"
 #include "mpi/group.hpp"
 #include "mpi/version.hpp"

@@ -4,7 +4,7 @@
 
 #include "base/hash.hpp"
 #include "base/log.hpp"
-#include "catalog/events.hpp"
+#include "catalog/control_files.hpp"
 #include "run/provenance.hpp"
 #include "state/json.hpp"
 #include "state/secrets.hpp"

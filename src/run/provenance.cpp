@@ -6,7 +6,6 @@
 #include <set>
 
 #include "base/clock.hpp"
-#include "base/environment.hpp"
 #include "base/host.hpp"
 #include "base/subprocess.hpp"
 #include "base/text.hpp"

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "checkpoint/checkpointer.hpp"
-#include "run/improvements.hpp"
 #include "run/run_directory.hpp"
+#include "run/schedule.hpp"
 #include "run/votes.hpp"
 
 namespace relight::detail {

@@ -31,4 +31,33 @@ class Schedule {
   Stopwatch since_any_;
 };
 
+/// Follows the metric that ranks a run's checkpoints from step to step. Only rank 0's counts.
+class Improvements {
+ public:
+  explicit Improvements(const Keep& keep) : keep_(keep) {}
+
+  /// Whether a checkpoint with these metrics would be the best one.
+  [[nodiscard]] bool would_be_best(const Metrics& metrics) const;
+  void note_step(std::int64_t step, const Metrics& metrics);
+  /// After a resume, and when a save begins or fails.
+  void note_best_saved(std::optional<double> metric) { best_saved_ = metric; }
+  /// After a save has begun. Warns, once, if a step between the saves was better than all of them.
+  void warn_of_lost_best();
+  /// After a resume, the steps since that checkpoint are void.
+  void forget_steps() { best_step_.reset(); }
+
+ private:
+  struct Step {
+    std::int64_t step;
+    double metric;
+  };
+
+  [[nodiscard]] bool beats(double metric, std::optional<double> other) const;
+
+  const Keep& keep_;
+  std::optional<double> best_saved_;
+  std::optional<Step> best_step_;
+  bool has_warned_ = false;
+};
+
 }  // namespace relight::detail

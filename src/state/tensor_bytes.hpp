@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "base/buffer.hpp"
+#include "base/memory.hpp"
 #include "state/device.hpp"
 #include "state/strided.hpp"
 

@@ -4,6 +4,8 @@
 
 #include "comm/group.hpp"
 #include "relight/checkpoint.hpp"
+#include "store/file.hpp"
+#include "transfer/transfer.hpp"
 
 namespace relight::detail {
 
@@ -14,5 +16,19 @@ inline constexpr std::array io_variables = {"RELIGHT_IO", "RELIGHT_ALIGNMENT", "
 /// Fills in what the caller left open from rank 0's environment, and checks the result.
 /// Collective. Throws UsageError.
 void settle_io_options(Group& group, Io& io, IoTuning& tuning, bool in_background = false);
+
+/// What `Io::automatic` decides by.
+struct Site {
+  bool one_host = true;
+  /// As rank 0 sees it.
+  FileSystem file_system = FileSystem::local;
+  bool has_mpi = true;
+};
+
+/// The mode to try first. If some rank then does not see the file, `gather` takes over.
+Io choose_io(const Site& site, Direction direction);
+
+/// Whether a rank that does not see a new file may yet come to see it.
+bool may_see_late(const Site& site);
 
 }  // namespace relight::detail

@@ -12,8 +12,8 @@
 #include "comm/agreement.hpp"
 #include "store/directory.hpp"
 #include "transfer/collective_io.hpp"
-#include "transfer/mode.hpp"
 #include "transfer/posix_mover.hpp"
+#include "transfer/settings.hpp"
 
 namespace relight::detail {
 namespace {

@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 
 #include "base/crc.hpp"
-#include "base/environment.hpp"
+#include "base/host.hpp"
 #include "base/text.hpp"
 #include "base/wire.hpp"
 #include "catalog/catalog.hpp"
