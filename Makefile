@@ -8,6 +8,11 @@ BENCH_DIR ?= build
 
 SEED ?= 1
 
+# Tests have more ranks than cores. One that yields while it waits stays runnable, and so takes a
+# core from those that have work. Benchmarks keep Open MPI's default.
+test test-slurm test-sanitized test-system test-packages torture: \
+  export OMPI_MCA_threads_pthreads_yield_strategy = nanosleep
+
 .PHONY: build toolchain test test-slurm test-sanitized test-system test-packages test-weights \
   test-programs torture lint format demo bench clean
 

@@ -25,6 +25,9 @@ add_mpi_test(mpi.3_ranks.funneled relight_mpi_tests 3 "Background*" RELIGHT_TEST
 add_mpi_test(mpi.large relight_mpi_tests 2 "Large.*" OMPI_MCA_io=ompio)
 set_tests_properties(mpi.large PROPERTIES LABELS large)
 
+add_mpi_test_program(relight_memory_tests memory/out_of_memory_test.cpp)
+add_mpi_test(mpi.out_of_memory relight_memory_tests 2 "*")
+
 # Open MPI has two implementations of MPI-IO. "All but OMPIO" is ROMIO, whatever its version.
 execute_process(COMMAND ${MPIEXEC_EXECUTABLE} --version OUTPUT_VARIABLE launcher ERROR_QUIET)
 if(launcher MATCHES "Open MPI|OpenRTE")

@@ -35,6 +35,22 @@ Floats tree_sum(int first, int count, std::size_t length) {
   return left;
 }
 
+TEST_F(MpiTest, StreamsFreeTheirCommunicator) {
+  // MPI gives a new communicator the lowest number that is free.
+  const auto next_number = [] {
+    MPI_Comm probe = MPI_COMM_NULL;
+    MPI_Comm_dup(MPI_COMM_WORLD, &probe);
+    const MPI_Fint number = MPI_Comm_c2f(probe);
+    MPI_Comm_free(&probe);
+    return number;
+  };
+  const auto use_streams = [&] { StreamSum<float>(Streams(world, {.count = 3}), 1).total(); };
+  use_streams();
+  const MPI_Fint before = next_number();
+  for (int i = 0; i < 5; ++i) use_streams();
+  EXPECT_EQ(next_number(), before);
+}
+
 TEST_F(MpiTest, ASumHasTheBitsOfOneFixedTree) {
   for (const int count : {1, 2, 3, 5, 7, 12, 16, 23}) {
     for (const std::size_t length : {0, 1, 1001}) {

@@ -21,6 +21,8 @@ Failure Failure::current() {
     return {Kind::callback, error.what(), error.rank()};
   } catch (const std::filesystem::filesystem_error& error) {
     return {Kind::io, printable(error.what())};
+  } catch (const std::bad_alloc& error) {
+    return {Kind::callback, cat("out of memory (", error.what(), ")")};
   } catch (const std::exception& error) {
     return {Kind::callback, error.what()};
   } catch (...) {

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <sched.h>
+#include <unistd.h>
 
 #include <csignal>
 
@@ -37,6 +38,36 @@ void poll_sleeping(const std::function<bool()>& step) {
     // MPI needs a few calls to finish even what has arrived.
     if (waited.seconds() > 2e-5) std::this_thread::sleep_for(pause_after(waited));
   }
+}
+
+struct Ticker::Shared {
+  std::mutex mutex;
+  std::condition_variable finished;
+  bool is_done = false;
+  pid_t process = ::getpid();
+  std::thread thread;
+};
+
+Ticker::Ticker(std::chrono::milliseconds interval, std::function<void()> tick)
+    : shared_(std::make_unique<Shared>()) {
+  shared_->thread = start_thread([&shared = *shared_, interval, tick = std::move(tick)] {
+    std::unique_lock lock(shared.mutex);
+    while (!shared.finished.wait_for(lock, interval, [&] { return shared.is_done; })) tick();
+  });
+}
+
+Ticker::~Ticker() {
+  if (shared_->process != ::getpid()) {
+    // A forked child has no such thread, and would wait for it for ever.
+    [[maybe_unused]] const Shared* left = shared_.release();
+    return;
+  }
+  {
+    const std::scoped_lock lock(shared_->mutex);
+    shared_->is_done = true;
+  }
+  shared_->finished.notify_one();
+  shared_->thread.join();
 }
 
 void Worker::start(std::function<void()> job) {

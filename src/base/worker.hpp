@@ -4,6 +4,7 @@
 #include <chrono>
 #include <condition_variable>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <thread>
 
@@ -17,6 +18,20 @@ std::thread start_thread(std::function<void()> job);
 
 /// Repeats `step` until it returns true, with sleeps that grow with the time waited.
 void poll_sleeping(const std::function<bool()>& step);
+
+/// Calls `tick` at an interval, on a thread of its own, for as long as it lives. `tick` must not
+/// throw. A forked child gets no ticks, and may destroy its copy.
+class Ticker {
+ public:
+  Ticker(std::chrono::milliseconds interval, std::function<void()> tick);
+  ~Ticker();
+  Ticker(const Ticker&) = delete;
+  Ticker& operator=(const Ticker&) = delete;
+
+ private:
+  struct Shared;
+  std::unique_ptr<Shared> shared_;
+};
 
 /// A thread for one job. What may not run on it, HDF5 and perhaps MPI, it hands back to the
 /// owner's thread as an errand. Neither side spins while it waits.

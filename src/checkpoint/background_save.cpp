@@ -18,6 +18,9 @@ void BackgroundSave::begin(Group& group, bool compare_replicas, const Background
   on_all(group, [&] {
     try {
       copies = staging_->assign(save_->snapshot(), save_->plan(), compare_replicas, background);
+      for (const Staging::Copy& copy : copies.now) {
+        if (copy.live.device) device_memory_.push_back(copy.live.owner);
+      }
     } catch (const std::bad_alloc&) {
       throw IoError(
           "there is no memory for a copy of the state; lower the background's memory_bytes");
@@ -29,9 +32,6 @@ void BackgroundSave::begin(Group& group, bool compare_replicas, const Background
   if (overflow) needed = Progress::overflow_written;
   group_ = group.for_background(worker_);
   devices_ = copies.devices;
-  for (const Staging::Copy& copy : copies.now) {
-    if (copy.live.device) device_memory_.push_back(copy.live.owner);
-  }
   late_ = std::move(copies.late);
   fence_is_open_ = background.overlapped;
 
@@ -73,22 +73,26 @@ void BackgroundSave::copy_late(Outcome& copied) {
   if (!copied.failed()) copied = arrived;
 }
 
+void BackgroundSave::write_and_commit(Group& group, bool overflow) {
+  save_->arrange(group, std::bind_front(&BackgroundSave::run_on_callers_thread, this));
+  reach(Progress::arranged);
+  save_->open(group);
+  if (overflow)
+    save_->write_first([&](const Piece& piece) { return !staging_->holds(piece.memory); });
+  reach(Progress::overflow_written);
+  save_->write_rest();
+  reach(Progress::written);
+  worker_.wait_until([&] { return !fence_is_open_; });
+  on_all(group, [&] {
+    if (doomed()) throw UsageError(cat("did not save ", quote(path_), ": ", objection_));
+  });
+  report_ = save_->commit(group);
+}
+
 void BackgroundSave::work(const Outcome& copied, bool overflow) {
   try {
     copied.agree(*group_);
-    save_->arrange(*group_, std::bind_front(&BackgroundSave::run_on_callers_thread, this));
-    reach(Progress::arranged);
-    save_->open(*group_);
-    if (overflow)
-      save_->write_first([&](const Piece& piece) { return !staging_->holds(piece.memory); });
-    reach(Progress::overflow_written);
-    save_->write_rest();
-    reach(Progress::written);
-    worker_.wait_until([&] { return !fence_is_open_; });
-    on_all(*group_, [&] {
-      if (doomed()) throw UsageError(cat("did not save ", quote(path_), ": ", objection_));
-    });
-    report_ = save_->commit(*group_);
+    agreeing(*group_, [&](Group& ranks) { write_and_commit(ranks, overflow); });
   } catch (const Abandoned&) {
     log_warning(
         cat("the background save of ", quote(path_), " was abandoned; call finish or wait"));

@@ -56,8 +56,7 @@ class BackgroundSave {
 
   void copy_now(const Staging::Copies& copies, bool overlapped);
   void copy_late(Outcome& copied);
-  /// Like a blocking save, it cannot tell other ranks of an exception that is no Error. That ends
-  /// the process, which is better than a hang.
+  void write_and_commit(Group& group, bool overflow);
   void work(const Outcome& copied, bool overflow);
   void run_on_callers_thread(const std::function<void()>& job);
   void reach(Progress progress);

@@ -17,11 +17,15 @@ SaveReport Checkpointer::save(Group& group, const std::filesystem::path& path, c
                               const SaveOptions& options, const SaveExtras& extras) {
   const Stopwatch since_call;
   wait(group);
-  Save save(group, path, state, cache_, options, extras, /*in_background=*/false, since_call);
-  save.arrange(group, [](const std::function<void()>& work) { work(); });
-  save.open(group);
-  save.write_rest();
-  return save.commit(group);
+  SaveReport report;
+  agreeing(group, [&](Group& ranks) {
+    Save save(ranks, path, state, cache_, options, extras, /*in_background=*/false, since_call);
+    save.arrange(ranks, [](const std::function<void()>& work) { work(); });
+    save.open(ranks);
+    save.write_rest();
+    report = save.commit(ranks);
+  });
+  return report;
 }
 
 std::shared_ptr<BackgroundSave> Checkpointer::start(Group& group, const std::filesystem::path& path,
@@ -33,23 +37,28 @@ std::shared_ptr<BackgroundSave> Checkpointer::start(Group& group, const std::fil
   on_all(group, [&] {
     if (in_flight_) throw UsageError("this state has a save in flight on other ranks");
   });
-  if (group.any(!staging_)) staging_ = std::make_shared<Staging>(group);
-  auto save = std::make_shared<BackgroundSave>(
-      path,
-      std::make_unique<Save>(group, path, state, cache_, options, extras, /*in_background=*/true,
-                             since_call),
-      staging_);
+  std::shared_ptr<BackgroundSave> save;
+  agreeing(group, [&](Group& ranks) {
+    if (ranks.any(!staging_)) staging_ = std::make_shared<Staging>(ranks);
+    save = std::make_shared<BackgroundSave>(
+        path,
+        std::make_unique<Save>(ranks, path, state, cache_, options, extras,
+                               /*in_background=*/true, since_call),
+        staging_);
+  });
   save->begin(group, options.compare_replicas, background, since_call);
   return in_flight_ = std::move(save);
 }
 
 void Checkpointer::rehearse(Group& group, const State& state) {
   // A job that resumes rehearses at other steps than one that runs straight through.
-  Snapshot snapshot;
-  without_random_trace(
-      [&] { snapshot = take_snapshot(group, state, /*compare_replicas=*/true, cache_); });
-  std::shared_ptr<SavePlan> plan;
-  update_plan(group, snapshot, plan);
+  agreeing(group, [&](Group& ranks) {
+    Snapshot snapshot;
+    without_random_trace(
+        [&] { snapshot = take_snapshot(ranks, state, /*compare_replicas=*/true, cache_); });
+    std::shared_ptr<SavePlan> plan;
+    update_plan(ranks, snapshot, plan);
+  });
 }
 
 void Checkpointer::wait(const Group& group) {

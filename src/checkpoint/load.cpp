@@ -54,9 +54,9 @@ void require_replacing(Group& group, const std::filesystem::path& path, const Lo
 }
 
 /// Runs the part of a load after which a failure no longer leaves the state as it was.
-void changing_state(std::string_view consequence, const std::function<void()>& work) {
+void changing_state(Group& group, std::string_view consequence, const std::function<void()>& work) {
   try {
-    work();
+    agreeing(group, [&](Group& /*the same ranks*/) { work(); });
   } catch (const Error&) {
     Failure failure = Failure::current();
     failure.message += cat(" (", consequence, ")");
@@ -64,11 +64,8 @@ void changing_state(std::string_view consequence, const std::function<void()>& w
   }
 }
 
-}  // namespace
-
-Loaded load_file(Group& group, const std::filesystem::path& path, const State& state,
-                 const LoadOptions& given, std::set<std::string>& overwritten) {
-  Checkpointer::of(state).wait(group);
+Loaded match_and_read(Group& group, const std::filesystem::path& path, const State& state,
+                      const LoadOptions& given, std::set<std::string>& overwritten) {
   const Stopwatch stopwatch;
   std::map<std::string, double> phase_seconds;
   auto end_phase = [&, phase = Stopwatch()](const char* name) mutable {
@@ -103,14 +100,14 @@ Loaded load_file(Group& group, const std::filesystem::path& path, const State& s
   if (options.verify == Verify::first) checkpoint.verify(plan.pieces);
 
   overwritten.insert(plan.filled.begin(), plan.filled.end());
-  changing_state("live tensors were overwritten", [&] {
+  changing_state(group, "live tensors were overwritten", [&] {
     checkpoint.read(std::move(plan.pieces));
     on_all(group, [&] {
       for (const auto& check : plan.checks) check();
     });
   });
   end_phase("read");
-  changing_state("the state is partly loaded", [&] {
+  changing_state(group, "the state is partly loaded", [&] {
     on_all(group, [&] {
       for (const auto& change : plan.changes) change();
       for (const auto& change : plan.generator_changes) change();
@@ -125,6 +122,17 @@ Loaded load_file(Group& group, const std::filesystem::path& path, const State& s
   report.phase_seconds = std::move(phase_seconds);
   report.seconds = stopwatch.seconds();
   return {std::move(report), checkpoint.contents().summary, checkpoint.contents().config};
+}
+
+}  // namespace
+
+Loaded load_file(Group& group, const std::filesystem::path& path, const State& state,
+                 const LoadOptions& given, std::set<std::string>& overwritten) {
+  Checkpointer::of(state).wait(group);
+  Loaded loaded;
+  agreeing(group,
+           [&](Group& ranks) { loaded = match_and_read(ranks, path, state, given, overwritten); });
+  return loaded;
 }
 
 }  // namespace detail

@@ -4,8 +4,45 @@
 #include "base/text.hpp"
 
 namespace relight::detail {
+namespace {
 
-void Outcome::agree(Group& group) const {
+/// Wherever a rank fails, the others next come to an agreement, in which it can meet them.
+class AgreeingGroup final : public Group {
+ public:
+  explicit AgreeingGroup(Group& inner) : Group(inner.rank(), inner.size()), inner_(inner) {}
+
+  void broadcast_bytes(std::span<char> bytes, int root) override {
+    before_collective();
+    inner_.broadcast_bytes(bytes, root);
+  }
+  void all_reduce(std::span<std::uint64_t> numbers, Reduction reduction) override {
+    before_collective();
+    inner_.all_reduce(numbers, reduction);
+  }
+  void all_to_all(std::span<std::uint64_t> numbers) override {
+    before_collective();
+    inner_.all_to_all(numbers);
+  }
+  void send_receive(std::span<const Message> sends, std::span<const Message> receives) override {
+    inner_.send_receive(sends, receives);
+  }
+  void close() override {}
+  void throw_if_abandoned() const override { inner_.throw_if_abandoned(); }
+  Group& for_agreement() override { return inner_; }
+  [[nodiscard]] const CollectiveIo* collective_io() const override {
+    return inner_.collective_io();
+  }
+
+ private:
+  void before_collective() override { Outcome().agree(inner_); }
+
+  Group& inner_;
+};
+
+}  // namespace
+
+void Outcome::agree(Group& ranks) const {
+  Group& group = ranks.for_agreement();
   // The maximum is the first kind and, within it, the lowest rank. Zero is success.
   constexpr std::uint64_t top = std::uint64_t{1} << 62;
   std::uint64_t vote = 0;
@@ -40,6 +77,19 @@ std::string from_root(Group& group, const std::function<std::string()>& work) {
   on_root(group, [&] { result = work(); });
   group.broadcast(result, 0);
   return result;
+}
+
+void agreeing(Group& group, const std::function<void(Group&)>& work) {
+  AgreeingGroup ranks(group.for_agreement());
+  Outcome outcome;
+  try {
+    work(ranks);
+  } catch (const Error&) {
+    throw;
+  } catch (const std::exception&) {
+    outcome.attempt([] { throw; });
+  }
+  outcome.agree(group);
 }
 
 void require_same(Group& group, std::string_view encoded, std::string_view what) {

@@ -1,11 +1,7 @@
 #include "comm/call.hpp"
 
-#include <unistd.h>
-
-#include "base/clock.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
-#include "base/worker.hpp"
 #include "relight/error.hpp"
 
 namespace relight::detail {
@@ -67,61 +63,22 @@ bool check_calls(const CallWords& reduced) {
                        ". All ranks must make the same calls in the same order."));
 }
 
-struct WaitReporter::Shared {
-  void watch(int rank) {
-    // Of thousands of ranks that wait, a few speak. The first two do, since one may be the cause.
-    double patience_seconds = 20.0 * std::max(rank, 1);
-    std::unique_lock lock(mutex);
-    while (!finished.wait_for(lock, std::chrono::seconds(1), [this] { return is_done; })) {
-      const double seconds = waited.seconds();
-      if (!call || seconds < patience_seconds) continue;
-      // Nor does a job whose ranks are always far apart hear of it in each step.
-      patience_seconds *= 3;
-      const std::string line =
-          cat("rank ", rank, " has waited for ", static_cast<int>(seconds), " s in ", call->text(),
-              " for other ranks, which have not made this call");
-      lock.unlock();
-      log_warning(line);
-      lock.lock();
-    }
-  }
-
-  std::mutex mutex;
-  std::condition_variable finished;
-  bool is_done = false;
-  std::optional<Call> call;
-  Stopwatch waited;
-  pid_t process = ::getpid();
-  std::thread thread;
-};
-
-WaitReporter::WaitReporter(int rank) : shared_(std::make_unique<Shared>()) {
-  shared_->thread = start_thread([shared = shared_.get(), rank] { shared->watch(rank); });
+void WaitReporter::note(std::optional<Call> call) {
+  const std::scoped_lock lock(mutex_);
+  call_ = call;
+  if (call) waited_ = {};
 }
 
-WaitReporter::~WaitReporter() {
-  if (shared_->process != ::getpid()) {
-    // A forked child has no such thread, and would wait for it for ever.
-    [[maybe_unused]] const Shared* left = shared_.release();
-    return;
-  }
-  {
-    const std::scoped_lock lock(shared_->mutex);
-    shared_->is_done = true;
-  }
-  shared_->finished.notify_one();
-  shared_->thread.join();
-}
-
-void WaitReporter::begin(const Call& call) {
-  const std::scoped_lock lock(shared_->mutex);
-  shared_->call = call;
-  shared_->waited = {};
-}
-
-void WaitReporter::end() {
-  const std::scoped_lock lock(shared_->mutex);
-  shared_->call.reset();
+void WaitReporter::report_if_long() {
+  std::unique_lock lock(mutex_);
+  const double seconds = waited_.seconds();
+  if (!call_ || seconds < patience_seconds_) return;
+  // A job whose ranks are always far apart must not hear of it in each step.
+  patience_seconds_ *= 3;
+  const std::string call = call_->text();
+  lock.unlock();
+  log_warning(cat("rank ", rank_, " has waited for ", static_cast<int>(seconds), " s in ", call,
+                  " for other ranks, which have not made this call"));
 }
 
 }  // namespace relight::detail

@@ -2,9 +2,12 @@
 
 #include <array>
 #include <cstdint>
-#include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
+
+#include "base/clock.hpp"
+#include "base/worker.hpp"
 
 namespace relight::detail {
 
@@ -47,17 +50,31 @@ bool check_calls(const CallWords& reduced);
 /// Logs what a rank waits for, from a thread of its own, when the others are long in coming.
 class WaitReporter {
  public:
-  explicit WaitReporter(int rank);
-  ~WaitReporter();
-  WaitReporter(const WaitReporter&) = delete;
-  WaitReporter& operator=(const WaitReporter&) = delete;
+  explicit WaitReporter(int rank) : rank_(rank) {}
 
-  void begin(const Call& call);
-  void end();
+  /// Marks this rank as waiting in `call` for as long as it lives.
+  class Wait {
+   public:
+    Wait(WaitReporter& reporter, const Call& call) : reporter_(reporter) { reporter.note(call); }
+    ~Wait() { reporter_.note(std::nullopt); }
+    Wait(const Wait&) = delete;
+    Wait& operator=(const Wait&) = delete;
+
+   private:
+    WaitReporter& reporter_;
+  };
 
  private:
-  struct Shared;
-  std::unique_ptr<Shared> shared_;
+  void note(std::optional<Call> call);
+  void report_if_long();
+
+  int rank_;
+  /// Of thousands of ranks that wait, a few speak. The first two do, since one may be the cause.
+  double patience_seconds_ = 20.0 * std::max(rank_, 1);
+  std::mutex mutex_;
+  std::optional<Call> call_;
+  Stopwatch waited_;
+  Ticker ticker_{std::chrono::seconds(1), [this] { report_if_long(); }};
 };
 
 }  // namespace relight::detail

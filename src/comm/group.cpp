@@ -66,9 +66,9 @@ std::unique_ptr<Group> Group::open(const Communicator& comm, const Call& call) {
 
 void Group::start_call(const Call& call, bool flag) {
   // The first call on a communicator connects the ranks, and so may wait here.
-  reporter_of(rank_).begin(*(unfinished_ = call));
+  const WaitReporter::Wait waiting(reporter_of(rank_), call);
   start_maximum(words_of(call, rank_, flag));
-  reporter_of(rank_).end();
+  unfinished_ = call;
 }
 
 CallWords Group::finish_maximum() {
@@ -77,9 +77,9 @@ CallWords Group::finish_maximum() {
 }
 
 bool Group::finish_call() {
-  reporter_of(rank_).begin(std::exchange(unfinished_, std::nullopt).value_or(Call()));
+  const WaitReporter::Wait waiting(reporter_of(rank_),
+                                   std::exchange(unfinished_, std::nullopt).value_or(Call()));
   const CallWords reduced = finish_maximum();
-  reporter_of(rank_).end();
   try {
     return check_calls(reduced);
   } catch (const UsageError& error) {
@@ -139,6 +139,7 @@ std::vector<std::string_view> Group::exchange(std::span<const std::string_view> 
       sends.push_back({peer, const_cast<char*>(outgoing[at].data()), outgoing[at].size()});
     }
   }
+  before_collective();
   send_receive(sends, receives);
   incoming[self] = outgoing[self];
   return incoming;

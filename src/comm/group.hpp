@@ -69,6 +69,9 @@ class Group {
   /// For long work between calls.
   virtual void throw_if_abandoned() const {}
 
+  /// The group on which the ranks agree on failures. See `agreeing`.
+  virtual Group& for_agreement() { return *this; }
+
   /// Null unless these ranks are MPI's.
   [[nodiscard]] virtual const CollectiveIo* collective_io() const { return nullptr; }
 
@@ -97,6 +100,8 @@ class Group {
   virtual CallWords finish_maximum();
   /// The rest of `open`, once the ranks are known to be in one call.
   virtual void connect() {}
+  /// Comes before a `send_receive` that all ranks call.
+  virtual void before_collective() {}
 
  private:
   void start_call(const Call& call, bool flag);

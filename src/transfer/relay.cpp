@@ -23,6 +23,12 @@ struct Passage {
 };
 using Batch = std::vector<Passage>;
 
+/// Listed beforehand, since a rank that failed between two steps would leave its partners waiting.
+struct Step {
+  std::vector<Group::Message> sends;
+  std::vector<Group::Message> receives;
+};
+
 class Relay {
  public:
   Relay(Group& group, Transfer& transfer) : group_(group), transfer_(transfer) {}
@@ -31,13 +37,13 @@ class Relay {
     std::optional<Reader> reader;
     on_all(group_, [&] {
       plan_batches();
+      for (const auto& [number, batch] : batches_) plan_steps(batch, steps_[number]);
       if (!batches_.empty()) announce_share(reader.emplace(file, threads));
     });
     for (const auto& [number, batch] : batches_) {
       // A rank that has failed goes on passing bytes, or the others would wait for it.
       outcome_.attempt([&] { read_share(*reader, batch); });
-      for (std::size_t step = 0; pass_on(batch, step); ++step) {
-      }
+      for (const Step& step : steps_[number]) group_.send_receive(step.sends, step.receives);
       outcome_.attempt([&] { deliver(batch); });
     }
     outcome_.attempt([&] { copier_.finish(); });
@@ -101,8 +107,8 @@ class Relay {
   }
 
   /// Bruck's all-gather: before step k, holder h has the shares h to h + 2^k - 1. It gets the
-  /// next ones from holder h + 2^k. Returns false when no piece has such a step.
-  bool pass_on(const Batch& batch, std::size_t step) {
+  /// next ones from holder h + 2^k. Nothing when no piece has such a step.
+  [[nodiscard]] std::optional<Step> plan_step(const Batch& batch, std::size_t step) const {
     // Both ends sort by the bytes and by the sending holder, so their messages match.
     using Key = std::tuple<std::int64_t, std::uint64_t>;
     std::map<Key, Group::Message> sends;
@@ -129,8 +135,12 @@ class Relay {
       const auto values = std::views::values(messages);
       return std::vector<Group::Message>(values.begin(), values.end());
     };
-    group_.send_receive(listed(sends), listed(receives));
-    return goes_on;
+    return goes_on ? std::optional(Step{listed(sends), listed(receives)}) : std::nullopt;
+  }
+
+  void plan_steps(const Batch& batch, std::vector<Step>& steps) const {
+    while (std::optional<Step> step = plan_step(batch, steps.size()))
+      steps.push_back(*std::move(step));
   }
 
   void deliver(const Batch& batch) {
@@ -143,9 +153,9 @@ class Relay {
   }
 
   Group& group_;
-
   Transfer& transfer_;
   std::map<std::uint64_t, Batch> batches_;
+  std::map<std::uint64_t, std::vector<Step>> steps_;
   Buffer staging_;
   DeviceCopier copier_;
   Outcome outcome_;

@@ -6,12 +6,11 @@ from typing import Any
 from .. import _core
 from .._adapters.generators import DeclaredGenerators
 from .._launch.world import Comm
+from .._state.fingerprints import SCALARS
 from .._state.walk import Walk
 from .inspection import attributes_in
 from .sampler import Order, Position, Tail, draw
 from .streams import Streams
-
-_SCALARS = (bool, int, float, str)
 
 
 class DataLoader(Position):
@@ -89,7 +88,7 @@ class DataLoader(Position):
 
     def _scalars(self) -> dict[str, Any]:
         held = attributes_in({"dataset": self.dataset}) if self._has_workers else ()
-        return {path: repr(one) if type(one) in _SCALARS else type(one) for path, one in held}
+        return {path: repr(one) if type(one) in SCALARS else type(one) for path, one in held}
 
     def _declare(self, entry: _core.Entry, walk: Walk) -> None:
         super()._declare(entry, walk)

@@ -13,6 +13,7 @@ from .assign import Assignment
 from .decoder import Later, settled
 from .encoder import TREE, Encoder, Part, Place, Rule, fields_of, is_record, parts_in
 from .filling import Filling, exchange_replaced
+from .fingerprints import SCALARS
 from .layouts import DictLayouts
 from .matching import Matching, top_keys
 from .notes import Launch, exchange_versions
@@ -22,13 +23,12 @@ from .settings import declare_settings
 from .wrappers import PerRank
 
 T = TypeVar("T")
-_SCALARS = {type(None), bool, int, float, str}
 
 
 def members(things: Iterable[Any], depth: int = 4) -> Iterator[Any]:
     """The things and what lies in the containers among them, but for scalars."""
     for thing in things:
-        if type(thing) in _SCALARS:
+        if type(thing) in SCALARS:
             continue
         yield thing
         if depth == 0:
