@@ -8,13 +8,18 @@ BENCH_DIR ?= build
 
 SEED ?= 1
 
+# For the targets that end in shared-fs: gluster, moosefs or nfs.
+FS ?= gluster
+
 # Tests have more ranks than cores. One that yields while it waits stays runnable, and so takes a
 # core from those that have work. Benchmarks keep Open MPI's default.
-test test-slurm test-sanitized test-system test-packages torture: \
+test test-slurm test-sanitized test-system test-packages test-shared-fs test-nfs torture \
+  torture-shared-fs: \
   export OMPI_MCA_threads_pthreads_yield_strategy = nanosleep
 
 .PHONY: build toolchain test test-slurm test-sanitized test-system test-packages test-weights \
-  test-programs torture lint format demo bench clean
+  test-programs test-shared-fs test-nfs torture torture-shared-fs lint format demo bench \
+  bench-shared-fs clean
 
 build: build/build.ninja
 	@$(ENV) cmake --build build --parallel $(JOBS)
@@ -35,6 +40,13 @@ test: build
 # Needs root.
 test-slurm: build
 	$(ENV) scripts/test-slurm
+
+# These need root too.
+test-shared-fs: build
+	$(ENV) scripts/on-shared-fs $(FS) python -m pytest -q -p no:cacheprovider tests/shared_fs
+
+test-nfs:
+	$(MAKE) test-shared-fs FS=nfs
 
 test-sanitized: toolchain
 	$(ENV) scripts/test-sanitized
@@ -62,6 +74,9 @@ torture: build
 	$(ENV) python tests/torture/torture.py --seed $(SEED)
 	$(ENV) scripts/fuzz 600 $(SEED)
 
+torture-shared-fs: build
+	$(ENV) scripts/on-shared-fs $(FS) python tests/shared_fs/campaign.py --seed $(SEED)
+
 demo: build/build.ninja
 	@$(ENV) cmake --build build --parallel $(JOBS) --target relight relight-train
 	@$(ENV) python examples/demo.py
@@ -71,6 +86,9 @@ bench: build/build.ninja
 	$(ENV) python benchmarks/compare.py --dir $(BENCH_DIR)
 	$(ENV) directory-bench $(BENCH_DIR)
 	$(ENV) scripts/mpirun-local 2 sum-bench
+
+bench-shared-fs: build
+	$(ENV) scripts/on-shared-fs $(FS) python benchmarks/shared_fs.py
 
 lint: build/build.ninja
 	$(ENV) scripts/lint $(JOBS)

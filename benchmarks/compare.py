@@ -28,8 +28,12 @@ class Rounds:
     def bench(self, ranks: int, *flags: object) -> None:
         self.launch(ranks, "relight-bench", "--rounds", 1, *flags)
 
+    def launcher(self, ranks: int) -> list[object]:
+        return [MPIRUN, ranks]
+
     def launch(self, ranks: int, *command: object) -> None:
-        words = [MPIRUN, ranks, *command, "--dir", self.directory, "--json", self.directory / "out"]
+        words = [*self.launcher(ranks), *command, "--dir", self.directory]
+        words += ["--json", self.directory / "out"]
         subprocess.run([str(word) for word in words], check=True, stdout=subprocess.DEVNULL)
 
     def collect(self, state: str) -> None:
@@ -73,6 +77,13 @@ class Rounds:
             for key, times in self.seconds.items()
             if key[:2] == (state, case) and key[2].startswith(contender)
         )
+
+    def print_times(self) -> None:
+        print("| State | Case | Contender | Median | Least | Most |\n|---|---|---|---|---|---|")
+        for key, times in sorted(self.seconds.items()):
+            figures = [f"{figure(times):.3g}" for figure in FIGURES]
+            print("|", " | ".join([*key, *figures]), "|")
+        print()
 
 
 def print_targets(rounds: Rounds, suites: list[str]) -> None:
@@ -148,11 +159,7 @@ def main() -> None:
                     json.dumps([[*key, times] for key, times in rounds.seconds.items()])
                 )
 
-    print("| State | Case | Contender | Median | Least | Most |\n|---|---|---|---|---|---|")
-    for key, times in sorted(rounds.seconds.items()):
-        figures = [f"{figure(times):.3g}" for figure in FIGURES]
-        print("|", " | ".join([*key, *figures]), "|")
-    print()
+    rounds.print_times()
     print_targets(rounds, suites)
 
 

@@ -1,6 +1,6 @@
 """Times one round of Relight's peers at their best settings, or of its own Python package.
 
-Launch it with mpirun, on one node.
+Launch it with mpirun. On several nodes, set GLOO_SOCKET_IFNAME.
 """
 
 import argparse
@@ -218,7 +218,7 @@ def measure(
     def load(cold: bool) -> float:
         for tensor in peer.state.values():
             bytes_of(tensor).zero_()
-        for path in directory.iterdir() if RANK == 0 else ():
+        for path in directory.iterdir() if LOCAL_RANK == 0 else ():
             with path.open("rb") as file:
                 if cold:
                     os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
@@ -260,7 +260,7 @@ def main() -> None:
 
     torch.serialization.set_crc32_options(False)  # DCP's too; torch.load never checks them
     warnings.filterwarnings("ignore", "torch.distributed is disabled")  # said for no_dist
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     work = args.dir / f"peers-{os.environ.get('PMIX_NAMESPACE', os.getppid())}"
     data = work / "data"
     data.mkdir(parents=True, exist_ok=True)

@@ -13,6 +13,7 @@ namespace {
 struct MpiIoCalls {
   std::uint64_t collective_bytes_written = 0;
   std::uint64_t collective_bytes_read = 0;
+  int collective_calls = 0;
 } mpi_io;
 
 std::uint64_t bytes_of(int count, MPI_Datatype type) {
@@ -27,12 +28,14 @@ std::uint64_t bytes_of(int count, MPI_Datatype type) {
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 int MPI_File_write_at_all(MPI_File file, MPI_Offset offset, const void* bytes, int count,
                           MPI_Datatype type, MPI_Status* status) {
+  ++mpi_io.collective_calls;
   mpi_io.collective_bytes_written += bytes_of(count, type);
   return PMPI_File_write_at_all(file, offset, bytes, count, type, status);
 }
 
 int MPI_File_read_at_all(MPI_File file, MPI_Offset offset, void* bytes, int count,
                          MPI_Datatype type, MPI_Status* status) {
+  ++mpi_io.collective_calls;
   mpi_io.collective_bytes_read += bytes_of(count, type);
   return PMPI_File_read_at_all(file, offset, bytes, count, type, status);
 }
@@ -76,6 +79,20 @@ TEST_P(IoPattern, ColumnShardsAreNotMovedARowPerCall) {
   if (io == Io::gather && rank != 0) {
     EXPECT_EQ(calls["open"], 0);
   }
+}
+
+TEST_P(IoPattern, SmallTensorsAreNotMovedOnePerCall) {
+  std::vector<Bytes> small(444, Bytes(1000));
+  State many;
+  for (std::size_t i = 0; i < small.size(); ++i) {
+    many.track(std::to_string(i), view(small[i]),
+               {.placement = Placement::sharded({1000L * size}, {1000L * rank})});
+  }
+  mpi_io = {};
+  save(world, path, many, {.io = io});
+  load(world, path, many, {.io = io});
+  EXPECT_LT(mpi_io.collective_calls, 20);
+  EXPECT_EQ(mpi_io.collective_calls > 0, io == Io::collective);
 }
 
 TEST_P(IoPattern, HoldersShareTheWritingOfAReplica) {

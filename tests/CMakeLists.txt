@@ -61,6 +61,11 @@ target_include_directories(torture-job PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(torture-job PRIVATE relight::core relight_system_calls)
 set_target_properties(torture-job PROPERTIES ENABLE_EXPORTS ON)
 
+add_executable(shared-fs-job shared_fs/job.cpp)
+target_include_directories(shared-fs-job PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(shared-fs-job PRIVATE relight::core relight_system_calls)
+set_target_properties(shared-fs-job PROPERTIES ENABLE_EXPORTS ON)
+
 # Always compiled, so that it is linted. scripts/fuzz links it.
 add_library(relight_fuzz_targets OBJECT fuzz/parsers.cpp)
 target_link_libraries(relight_fuzz_targets PRIVATE relight_convert)

@@ -53,20 +53,18 @@ TEST(Tilings, OfTenThousandBoxesAreChecked) {
   EXPECT_THAT(tiling_flaw({200, 300}, grid).value_or(""), ::testing::HasSubstr("overlap"));
 }
 
-TEST(Auto, NeverLetsTwoHostsWriteDirectlyWhereThatIsUnsafe) {
-  const auto writes = [](FileSystem file_system, bool has_mpi = true) {
-    return choose_io({.one_host = false, .file_system = file_system, .has_mpi = has_mpi},
-                     Direction::write);
+TEST(Auto, LetsAllHostsWriteUnlessTheFileIsSmallOrOnRankZerosDisk) {
+  const auto chosen = [](FileSystem file_system, Direction direction, std::uint64_t bytes) {
+    return choose_io({.one_host = false, .file_system = file_system}, direction, bytes);
   };
-  EXPECT_EQ(writes(FileSystem::lustre), Io::direct);
-  EXPECT_EQ(writes(FileSystem::coherent), Io::direct);
-  EXPECT_EQ(writes(FileSystem::local), Io::gather);
-  EXPECT_EQ(writes(FileSystem::nfs), Io::collective);
-  EXPECT_EQ(writes(FileSystem::unknown), Io::collective);
-  EXPECT_EQ(writes(FileSystem::nfs, false), Io::gather);
-  EXPECT_EQ(choose_io({.one_host = true, .file_system = FileSystem::nfs}, Direction::write),
-            Io::direct);
-  EXPECT_EQ(choose_io({.one_host = false, .file_system = FileSystem::nfs}, Direction::read),
+  for (const FileSystem kind : {FileSystem::lustre, FileSystem::moosefs, FileSystem::shared}) {
+    for (const Direction direction : {Direction::write, Direction::read}) {
+      EXPECT_EQ(chosen(kind, direction, 5 << 20), Io::direct);
+      EXPECT_EQ(chosen(kind, direction, 2 << 20), Io::gather);
+    }
+  }
+  EXPECT_EQ(chosen(FileSystem::local, Direction::write, 5 << 20), Io::gather);
+  EXPECT_EQ(choose_io({.one_host = true, .file_system = FileSystem::shared}, Direction::write, 1),
             Io::direct);
 }
 

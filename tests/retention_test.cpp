@@ -217,7 +217,10 @@ TEST_F(Keeping, ARecoveryDirectoryOfItsOwnSurvivesMovesCopiesAndRollbacks) {
   // As from a login node, which does not see the disk.
   fs::rename(options.recovery.directory, directory / "out of sight");
   detail::Catalog catalog = detail::Catalog::scan(directory / "run");
-  detail::roll_back(catalog, detail::Checkpoint(catalog.live.at(0)));
+  {
+    detail::DirectoryLock lock(catalog.directory, {});
+    detail::roll_back(lock, catalog, detail::Checkpoint(catalog.live.at(0)));
+  }
   fs::rename(directory / "out of sight", options.recovery.directory);
   EXPECT_EQ(resume_and_train("run", 0), 4);
 }

@@ -1,12 +1,7 @@
-// Kills and failing calls in a run's directory, and its lock.
-#include <sys/wait.h>
-#include <unistd.h>
-
-#include <csignal>
-#include <thread>
-
+// Kills and failing calls in a run's directory.
 #include "catalog/control_files.hpp"
 #include "catalog/housekeeping.hpp"
+#include "support/child.hpp"
 #include "support/job.hpp"
 #include "support/system_calls.hpp"
 
@@ -14,40 +9,6 @@ namespace relight::testing {
 namespace {
 
 namespace fs = std::filesystem;
-
-/// A forked process, killed at the latest when this goes.
-class Child {
- public:
-  explicit Child(const std::function<void()>& work) : id_(::fork()) {
-    if (id_ != 0) return;
-    try {
-      work();
-    } catch (...) {
-      std::_Exit(1);
-    }
-    std::_Exit(0);
-  }
-  ~Child() { kill(); }
-  Child(const Child&) = delete;
-  Child& operator=(const Child&) = delete;
-
-  [[nodiscard]] pid_t id() const { return id_; }
-
-  /// Whether it was killed. Else it must have succeeded.
-  bool wait() {
-    int status = 0;
-    ::waitpid(std::exchange(id_, 0), &status, 0);
-    EXPECT_TRUE(status == 0 || (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL)) << status;
-    return status != 0;
-  }
-
-  void kill() {
-    if (id_ != 0 && ::kill(id_, SIGKILL) == 0) wait();
-  }
-
- private:
-  pid_t id_;
-};
 
 class RunFaults : public RunTest {
  protected:
@@ -72,11 +33,6 @@ class RunFaults : public RunTest {
       check(copy);
     }
     fs::remove_all(copy);
-  }
-
-  void await_file(const std::string& name) const {
-    for (int i = 0; i < 3000 && !fs::exists(directory / name); ++i)
-      std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
 };
 
@@ -128,7 +84,8 @@ TEST_F(RunFaults, AKillAnywhereInARollbackLeavesAHistoryWithoutHoles) {
   kill_at_each_call(
       [&](const fs::path& run) {
         detail::Catalog catalog = detail::Catalog::scan(run);
-        detail::roll_back(catalog, detail::Checkpoint(catalog.live[1]));
+        detail::DirectoryLock lock(run, {});
+        detail::roll_back(lock, catalog, detail::Checkpoint(catalog.live[1]));
       },
       [&](const fs::path& run) {
         const std::int64_t step = Job(run, options).run.resume().step;
@@ -172,49 +129,6 @@ TEST_F(RunFaults, AfterAnyFailingCallTheSaveCanBeTriedAgainAndCountsOnce) {
     EXPECT_EQ(step_of(run / "best.h5"), 2) << error;
   }
   EXPECT_GT(nth, 15);
-}
-
-TEST_F(RunFaults, ASecondJobWaitsThenNamesTheHolderAndTheLockDiesWithIt) {
-  Child orphan([&] {
-    Job job(directory, options);
-    // A data worker, which outlives the job.
-    const Child worker([&] { await_file("worker may go"); });
-    job.train_to(1);
-    write_file(directory / "running", "");
-    ::pause();
-  });
-  await_file("running");
-  options.lock_timeout = std::chrono::milliseconds(50);
-  EXPECT_THAT(message_of<IoError>([&] { train_to(2); }),
-              AllOf(HasSubstr("locked by process " + std::to_string(orphan.id()) + " on "),
-                    HasSubstr("waited 50 ms")));
-  EXPECT_EQ(step_of(find_checkpoint(directory)), 1) << "readers need no lock";
-
-  options.lock_timeout = std::chrono::seconds(10);
-  const std::jthread killer([&] {
-    std::this_thread::sleep_for(std::chrono::milliseconds(100));
-    orphan.kill();
-  });
-  EXPECT_EQ(resumed_step(), 1);
-  write_file(directory / "worker may go", "");
-  std::this_thread::sleep_for(std::chrono::milliseconds(50));
-}
-
-TEST_F(RunFaults, WithoutLocksItWarnsAndSparesRecentTemporaryFiles) {
-  const fs::path recent = directory / ".relight-0123456789abcdef.tmp";
-  const fs::path old = directory / ".relight-fedcba9876543210.tmp";
-  write_file(recent, "");
-  write_file(old, "");
-  fs::last_write_time(old, fs::file_time_type::clock::now() - std::chrono::days(2));
-  {
-    const Intercept no_locks(
-        directory, [](const SystemCall& call) { return call.name == "lock" ? ENOSYS : 0; });
-    train_to(1);
-  }
-  EXPECT_THAT(warnings.lines, ElementsAre(HasSubstr("has no locks")));
-  EXPECT_TRUE(fs::exists(recent) && !fs::exists(old));
-  train_to(2);
-  EXPECT_FALSE(fs::exists(recent));
 }
 
 TEST_F(RunFaults, ALineThatAKillCutShortSpoilsNoOtherEvent) {

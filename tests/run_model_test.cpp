@@ -209,7 +209,8 @@ class RandomHistory : public RunTest, public ::testing::WithParamInterface<unsig
       how.from = Start::at_or_before(step);
       return;
     }
-    detail::roll_back(catalog,
+    detail::DirectoryLock lock(directory, {});
+    detail::roll_back(lock, catalog,
                       detail::Checkpoint(*catalog.candidates(Start::at_or_before(step), {}).at(0)));
     model.abandon_after(step);
   }

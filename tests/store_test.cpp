@@ -49,13 +49,14 @@ TEST_P(Stores, WhatIsAbsentOrTakenIsToldApartFromAFailure) {
   EXPECT_THAT(detail::list_directory(a), IsEmpty());
   EXPECT_THAT(message_of<IoError>([&] { File::create(a / "b", std::nullopt); }),
               AllOf(HasSubstr("a/b"), HasSubstr("No such")));
-  EXPECT_THROW(store->rename(a, b), IoError);
+  EXPECT_FALSE(store->rename(a, b));
+  EXPECT_THROW(detail::rename_file(a, b), IoError);
   File::create(a, std::nullopt);
   EXPECT_THAT(message_of<IoError>([&] { File::create(a, std::nullopt); }), HasSubstr("exists"));
   EXPECT_FALSE(store->make_directory(a));
   EXPECT_TRUE(store->make_directory(b));
   EXPECT_EQ(store->canonical(b / ".." / "a"), store->canonical(a));
-  EXPECT_THROW(store->rename(a, b), IoError);
+  EXPECT_THROW(static_cast<void>(store->rename(a, b)), IoError);
   EXPECT_EQ(names(), Names({"a", "b"}));
 }
 
@@ -74,7 +75,7 @@ TEST_P(Stores, AHardLinkIsTheSameFile) {
   detail::replace_file(a, "one");
   ASSERT_TRUE(store->hard_link(a, b));
   EXPECT_THROW(store->hard_link(a, b), IoError);
-  store->rename(a, b);
+  EXPECT_TRUE(store->rename(a, b));
   EXPECT_TRUE(detail::is_same_file(a, b));
   EXPECT_EQ(detail::status_of(b).links, 2);
   EXPECT_TRUE(store->remove(a));

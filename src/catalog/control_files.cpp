@@ -16,9 +16,9 @@
 namespace relight::detail {
 namespace {
 
-void write_control(const std::filesystem::path& path, Value::Map fields) {
+std::string control_text(Value::Map fields) {
   fields["version"] = control_version;
-  replace_file(path, to_json(std::move(fields)) + "\n");
+  return to_json(std::move(fields)) + "\n";
 }
 
 std::filesystem::path pin_of(const std::filesystem::path& directory, const Checkpoint& checkpoint) {
@@ -85,16 +85,17 @@ RunSettings RunSettings::read(const std::filesystem::path& directory) {
   return stored.settings;
 }
 
-void RunSettings::write(const std::filesystem::path& directory) const {
+void RunSettings::write(DirectoryLock& lock) const {
+  const std::filesystem::path& directory = lock.directory();
   // A job must be able to start on a full disk, in order to make room there.
   const Stored stored = read_stored(directory, /*warns=*/false);
   if (stored.settings == *this && stored.home == store_of(directory)->canonical(directory)) return;
-  write_control(directory / in_run::settings,
-                {{"run_id", run_id},
-                 {"file_name", file_name},
-                 {"recovery_root", recovery_root.native()},
-                 {"recovery_name", recovery_name},
-                 {"home", store_of(directory)->canonical(directory).native()}});
+  lock.replace_file(in_run::settings,
+                    control_text({{"run_id", run_id},
+                                  {"file_name", file_name},
+                                  {"recovery_root", recovery_root.native()},
+                                  {"recovery_name", recovery_name},
+                                  {"home", store_of(directory)->canonical(directory).native()}}));
 }
 
 std::filesystem::path RunSettings::recovery_directory(const std::filesystem::path& run) const {
@@ -102,19 +103,19 @@ std::filesystem::path RunSettings::recovery_directory(const std::filesystem::pat
   return recovery_root / (recovery_name.empty() ? run_id : recovery_name);
 }
 
-void RunStatus::write(const std::filesystem::path& directory) const {
-  write_control(directory / in_run::status,
-                {{"launch", launch},
-                 {"state", state},
-                 {"reason", reason},
-                 {"step", step},
-                 {"time", unix_time()},
-                 {"slurm_job_id", environment_variable("SLURM_JOB_ID")}});
+void RunStatus::write(DirectoryLock& lock) const {
+  lock.replace_file(in_run::status,
+                    control_text({{"launch", launch},
+                                  {"state", state},
+                                  {"reason", reason},
+                                  {"step", step},
+                                  {"time", unix_time()},
+                                  {"slurm_job_id", environment_variable("SLURM_JOB_ID")}}));
 }
 
 void request(const std::filesystem::path& directory, Request what) {
   make_directories(directory / in_run::requests);
-  write_control(file_of(directory, what), {{"time", unix_time()}});
+  replace_file(file_of(directory, what), control_text({{"time", unix_time()}}));
 }
 
 bool is_requested(const std::filesystem::path& directory, Request what) {
@@ -139,7 +140,7 @@ bool is_pinned(const std::filesystem::path& directory, const Checkpoint& checkpo
 
 void pin(const std::filesystem::path& directory, const Checkpoint& checkpoint) {
   make_directories(directory / in_run::pins);
-  write_control(pin_of(directory, checkpoint), {{"step", checkpoint.step()}});
+  replace_file(pin_of(directory, checkpoint), control_text({{"step", checkpoint.step()}}));
   if (is_present(checkpoint.path)) return;
   unpin(directory, checkpoint);
   throw IoError(cat(quote(checkpoint.path), " was deleted before the pin took hold"));
@@ -151,11 +152,13 @@ bool unpin(const std::filesystem::path& directory, const Checkpoint& checkpoint)
   return true;
 }
 
-bool delete_unless_pinned(const std::filesystem::path& directory, const Checkpoint& checkpoint) {
+bool delete_unless_pinned(DirectoryLock& lock, const Checkpoint& checkpoint) {
+  const std::filesystem::path& directory = lock.directory();
   if (is_pinned(directory, checkpoint)) return false;
   // `pin` writes, then looks for the file. This hides the file, then looks for the pin. So at
   // least one of the two sees the other.
   const TemporaryName hidden(checkpoint.path);
+  lock.confirm();
   rename_file(checkpoint.path, hidden.path());
   if (is_pinned(directory, checkpoint)) {
     hidden.replace_target();

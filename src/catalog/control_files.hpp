@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "catalog/lock.hpp"
 #include "catalog/record.hpp"
 #include "relight/value.hpp"
 
@@ -41,7 +42,7 @@ struct RunSettings {
   /// Empty if there is no such file, or it is damaged: the checkpoints say nearly all of it again.
   /// A copy of a run gets another `recovery_name`, so that the two never share checkpoints.
   static RunSettings read(const std::filesystem::path& directory);
-  void write(const std::filesystem::path& directory) const;
+  void write(DirectoryLock& lock) const;
 
   [[nodiscard]] std::filesystem::path recovery_directory(const std::filesystem::path& run) const;
   bool operator==(const RunSettings&) const = default;
@@ -57,7 +58,7 @@ struct RunStatus {
   /// Of the latest checkpoint.
   std::int64_t step = 0;
 
-  void write(const std::filesystem::path& directory) const;
+  void write(DirectoryLock& lock) const;
 };
 
 // A request is a file in requests/. Making one needs no lock.
@@ -75,14 +76,14 @@ void pin(const std::filesystem::path& directory, const Checkpoint& checkpoint);
 /// False if it was not pinned.
 bool unpin(const std::filesystem::path& directory, const Checkpoint& checkpoint);
 /// Safe against a `pin` at the same moment. False if the checkpoint stays.
-bool delete_unless_pinned(const std::filesystem::path& directory, const Checkpoint& checkpoint);
+bool delete_unless_pinned(DirectoryLock& lock, const Checkpoint& checkpoint);
 
 }  // namespace relight::detail
 
 // events.jsonl: the run's history, for people. No decision is ever taken from it.
 namespace relight::detail {
 
-/// Only for the holder of the lock.
+/// Only for a holder of the lock that has just confirmed it.
 void append_event(const std::filesystem::path& directory, std::string_view event,
                   Value::Map fields);
 

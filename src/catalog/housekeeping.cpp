@@ -25,11 +25,14 @@ void copy_durably(const std::filesystem::path& from, const std::filesystem::path
   copy.close();
 }
 
-void point(const Catalog& catalog, const char* name, const Checkpoint* target) {
+void point(DirectoryLock& lock, const Catalog& catalog, const char* name,
+           const Checkpoint* target) {
   const std::filesystem::path link = catalog.directory / name;
   const std::optional<Checkpoint> current = read_link(link);
   if (target == nullptr) {
-    if (current && current->record.run_id == catalog.settings.run_id) remove_file(link);
+    if (!current || current->record.run_id != catalog.settings.run_id) return;
+    lock.confirm();
+    remove_file(link);
     return;
   }
   if (current && current->summary.run == target->summary.run) return;
@@ -38,6 +41,7 @@ void point(const Catalog& catalog, const char* name, const Checkpoint* target) {
       !store_of(link)->symbolic_link(target->path.filename(), fresh.path())) {
     copy_durably(target->path, fresh.path());
   }
+  lock.confirm();
   fresh.replace_target();
 }
 
@@ -51,12 +55,12 @@ std::optional<Checkpoint> read_link(const std::filesystem::path& link) {
   }
 }
 
-void update_links(const Catalog& catalog, const Ranking& ranking) {
+void update_links(DirectoryLock& lock, const Catalog& catalog, const Ranking& ranking) {
   const auto newest_first = std::views::reverse(catalog.live);
   const auto last = std::ranges::find(newest_first, false, &Checkpoint::is_recovery);
-  point(catalog, in_run::last, last != newest_first.end() ? &*last : nullptr);
+  point(lock, catalog, in_run::last, last != newest_first.end() ? &*last : nullptr);
   const std::vector<const Checkpoint*> best = ranked(catalog.live, ranking);
-  point(catalog, in_run::best, best.empty() ? nullptr : best.front());
+  point(lock, catalog, in_run::best, best.empty() ? nullptr : best.front());
 }
 
 namespace {
@@ -102,7 +106,7 @@ void note_set_aside(const Catalog& catalog, const std::filesystem::path& path,
 }
 
 /// After the step files were deleted by hand, a link may be all that is left of a checkpoint.
-void rescue_links(const Catalog& catalog) {
+void rescue_links(DirectoryLock& lock, const Catalog& catalog) {
   for (const char* name : {in_run::last, in_run::best}) {
     const std::filesystem::path link = catalog.directory / name;
     if (behind_links(link) != link || status_of(link).links != 1) continue;
@@ -112,35 +116,42 @@ void rescue_links(const Catalog& catalog) {
     };
     if (std::ranges::none_of(catalog.live, is_linked) &&
         std::ranges::none_of(catalog.superseded, is_linked)) {
-      set_aside_before_commit(catalog, link, in_run::abandoned, "it is the only copy");
+      set_aside_before_commit(lock, catalog, link, in_run::abandoned, "it is the only copy");
     }
   }
 }
 
 }  // namespace
 
-void set_aside(const Catalog& catalog, const std::filesystem::path& path, const char* side,
-               std::string_view reason) {
+void set_aside(DirectoryLock& lock, const Catalog& catalog, const std::filesystem::path& path,
+               const char* side, std::string_view reason) {
   const std::filesystem::path place = place_aside(catalog, path, side);
+  lock.confirm();
   rename_file(path, place);
-  note_set_aside(catalog, path, place, side, reason);
   // A rename between two links to one file leaves both.
-  remove_file(path);
+  if (is_same_file(path, place)) {
+    sync_directory(place.parent_path());
+    lock.confirm();
+    remove_file(path);
+  }
+  note_set_aside(catalog, path, place, side, reason);
   sync_directory(path.parent_path());
 }
 
-void set_aside_before_commit(const Catalog& catalog, const std::filesystem::path& path,
-                             const char* side, std::string_view reason) {
+void set_aside_before_commit(DirectoryLock& lock, const Catalog& catalog,
+                             const std::filesystem::path& path, const char* side,
+                             std::string_view reason) {
   const std::filesystem::path place = place_aside(catalog, path, side);
+  lock.confirm();
   if (!is_present(place) && !store_of(place)->hard_link(path, place)) rename_file(path, place);
   note_set_aside(catalog, path, place, side, reason);
 }
 
-void tidy(Catalog& catalog, const Ranking& ranking) {
-  rescue_links(catalog);
-  update_links(catalog, ranking);
+void tidy(DirectoryLock& lock, Catalog& catalog, const Ranking& ranking) {
+  rescue_links(lock, catalog);
+  update_links(lock, catalog, ranking);
   for (const Checkpoint& checkpoint : std::exchange(catalog.superseded, {})) {
-    set_aside(catalog, checkpoint.path, in_run::abandoned, superseded_reason);
+    set_aside(lock, catalog, checkpoint.path, in_run::abandoned, superseded_reason);
   }
 }
 
@@ -153,7 +164,7 @@ std::vector<const Checkpoint*> expendable(const Catalog& catalog, const Policy& 
   return unwanted;
 }
 
-Paths apply_retention(Catalog& catalog, const Policy& policy) {
+Paths apply_retention(DirectoryLock& lock, Catalog& catalog, const Policy& policy) {
   Paths deleted;
   const std::vector<const Checkpoint*> unwanted = expendable(catalog, policy);
   if (unwanted.empty()) return deleted;
@@ -161,8 +172,7 @@ Paths apply_retention(Catalog& catalog, const Policy& policy) {
   const std::set linked = {behind_links(catalog.directory / in_run::last),
                            behind_links(catalog.directory / in_run::best)};
   for (const Checkpoint* checkpoint : unwanted) {
-    if (linked.contains(checkpoint->path) || !delete_unless_pinned(catalog.directory, *checkpoint))
-      continue;
+    if (linked.contains(checkpoint->path) || !delete_unless_pinned(lock, *checkpoint)) continue;
     deleted.push_back(checkpoint->path);
     note_change(
         catalog.directory, "delete",
@@ -173,27 +183,27 @@ Paths apply_retention(Catalog& catalog, const Policy& policy) {
   return deleted;
 }
 
-Paths roll_back(Catalog& catalog, const Checkpoint& target) {
+Paths roll_back(DirectoryLock& lock, Catalog& catalog, const Checkpoint& target) {
   const auto [last_kept, step, ranking] =
       std::tuple(target.order(), target.step(), target.record.policy.ranking());
   // Superseded ones first: without the generation that superseded them, they would be live again.
-  tidy(catalog, catalog.policy().ranking());
+  tidy(lock, catalog, catalog.policy().ranking());
   // Recovery checkpoints on a disk that this host does not see must not undo the rollback.
   if (!catalog.settings.recovery_root.empty() &&
       !is_present(catalog.settings.recovery_directory(catalog.directory))) {
     catalog.settings.recovery_name = unique_token();
-    catalog.settings.write(catalog.directory);
+    catalog.settings.write(lock);
   }
   std::vector<Checkpoint> later;
   while (catalog.live.back().order() > last_kept) {
     later.push_back(std::move(catalog.live.back()));
     catalog.live.pop_back();
   }
-  update_links(catalog, ranking);
+  update_links(lock, catalog, ranking);
   // Newest first, so that a kill leaves a shorter history and never one with a hole.
   Paths moved;
   for (const Checkpoint& checkpoint : later) {
-    set_aside(catalog, checkpoint.path, in_run::abandoned, cat("rollback to step ", step));
+    set_aside(lock, catalog, checkpoint.path, in_run::abandoned, cat("rollback to step ", step));
     moved.push_back(checkpoint.path);
   }
   note_change(catalog.directory, "rollback", {{"step", step}});
@@ -237,8 +247,10 @@ Paths own_files_in(const Catalog& catalog, const char* side) {
   return own;
 }
 
-void delete_files(const Catalog& catalog, const Paths& paths, std::string_view reason) {
+void delete_files(DirectoryLock& lock, const Catalog& catalog, const Paths& paths,
+                  std::string_view reason) {
   for (const std::filesystem::path& path : paths) {
+    lock.confirm();
     remove_file(path);
     note_change(
         catalog.directory, "delete",

@@ -44,7 +44,7 @@ void Save::phase(const char* name, const std::function<void()>& work) {
 }
 
 void Save::describe(Group& group, const State& state, SaveCache& cache, bool in_background) {
-  settle_io_options(group, options_.io, options_.tuning, in_background);
+  settle_io_options(group, options_.io, options_.tuning, in_background || extras_.like_background);
   on_all(group, [&] {
     check_file_path(path_);
     // The job may change its working directory meanwhile.
@@ -118,6 +118,7 @@ void Save::open(Group& group) {
     });
     file_ = std::make_unique<SharedFile>(group, temporary_path_, Direction::write, options_.io,
                                          options_.tuning, Fingerprint{report_.file_bytes});
+    file_->leave_pages_to_root(write_plan_->metadata());
     report_.io = file_->io();
     write_plan_->route_regions(report_.io);
     pieces_ = write_plan_->own_pieces(compared_);
@@ -175,6 +176,8 @@ void Save::read_back(Group& group) {
   }
   SharedFile file(group, temporary_path_, Direction::read, Io::direct, options_.tuning,
                   Fingerprint{report_.file_bytes});
+  // This host's pages show what it wrote, and not what another has written over them.
+  if (!file.on_one_host()) file.drop_cache();
   const std::vector<std::size_t> wrong = verify_regions(file, std::move(regions), written);
   if (wrong.empty()) return;
   throw IoError(cat("cannot save ", quote(path_), ": MPI-IO reported no error, but did not write ",

@@ -18,7 +18,7 @@ struct SaveCache {
   NameSet told_gaps;
 };
 
-/// What a Run adds to a save. Only rank 0's matter.
+/// What a Run adds to a save. Only rank 0's matter, but for `like_background`.
 struct SaveExtras {
   /// Null values are left out.
   Value run_summary{};
@@ -27,6 +27,9 @@ struct SaveExtras {
   /// Runs when the new file is whole and durable, just before it gets its name.
   std::function<void(NonFinite)> before_commit{};
   std::function<void(const SaveReport&)> after_commit{};
+  /// Takes the mode that a background save would, so that the save that races a kill is no other
+  /// than those before it.
+  bool like_background = false;
 };
 
 /// One save, phase by phase, in the order of the declarations. Each is collective, and ends with

@@ -115,6 +115,8 @@ void WritePlan::share_offsets(Group& group) {
     out.put(layout_->file_bytes).put(layout_->tensor_offsets);
     out.put(layout_->datasets.at(dataset::rank_documents).offset);
     out.put(layout_->datasets.at(dataset::rank_tensors).offset);
+    for (const Range& range : FileBuilder::ranges_written(*layout_))
+      out.put(range.begin).put(range.end);
   }
   std::string message = out.take();
   group.broadcast(message, 0);
@@ -125,12 +127,13 @@ void WritePlan::share_offsets(Group& group) {
   for (std::size_t i = 0; i < offsets.size(); ++i) plan_.tensors[i].offset = offsets[i];
   const auto documents_offset = in.get<std::uint64_t>();
   regions_ = FileRegions(plan_.tensors, rows_, documents_offset, in.get<std::uint64_t>());
+  while (!in.done()) metadata_.push_back({in.get<std::uint64_t>(), in.get<std::uint64_t>()});
 }
 
 void WritePlan::route_regions(Io io) {
   const auto route = [&](std::size_t number, Grain grain) {
     Region& region = regions_.all[number];
-    if (region.file_range().size() > 0) region.route = route_for(io, grain);
+    if (region.file_range().size() > 0) region.route = route_for(io, region, grain);
   };
   for (std::size_t i = 0; i < plan_.tensors.size(); ++i) {
     if (plan_.originals[i] == i) route(i, plan_.grains[i]);

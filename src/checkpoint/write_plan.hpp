@@ -49,6 +49,8 @@ class WritePlan {
 
   [[nodiscard]] std::uint64_t file_bytes() const { return file_bytes_; }
   [[nodiscard]] const FileRegions& regions() const { return regions_; }
+  /// What rank 0 writes apart from the regions.
+  [[nodiscard]] const std::vector<Range>& metadata() const { return metadata_; }
   void route_regions(Io io);
   /// `compared` is by tensor.
   std::vector<Piece> own_pieces(const std::vector<bool>& compared);
@@ -72,6 +74,7 @@ class WritePlan {
   std::vector<std::uint64_t> row_tensor_counts_;
   std::uint64_t file_bytes_ = 0;
   FileRegions regions_;
+  std::vector<Range> metadata_;
 
   // Only on rank 0.
   std::vector<std::string> values_by_rank_;

@@ -71,26 +71,26 @@ Result send_request(const std::string& run, const std::string& what) {
 }
 
 Result rollback(const std::string& run, const std::string& to, double wait_seconds) {
-  const DirectoryLock lock(open_run(run).directory, to_milliseconds(wait_seconds));
+  DirectoryLock lock(open_run(run).directory, to_milliseconds(wait_seconds));
   Catalog catalog = open_run(run);
   const Checkpoint target = rollback_target(catalog, Start::parse(to));
   if (const Findings findings = verify_file(target.path); !findings.damaged.empty()) {
     throw_damaged(target.path, list_some(findings.damaged));
   }
   Result result{{{"step", target.step()}, {"path", target.path.native()}}};
-  list_paths(result, "abandoned", "moved to abandoned/:", roll_back(catalog, target));
+  list_paths(result, "abandoned", "moved to abandoned/:", roll_back(lock, catalog, target));
   result.lines.push_back(cat("The next resume goes on from step ", target.step(), '.'));
   return result;
 }
 
 Result collect_garbage(const std::string& run, const GcOptions& options) {
-  const DirectoryLock lock(open_run(run).directory, to_milliseconds(options.wait_seconds));
+  DirectoryLock lock(open_run(run).directory, to_milliseconds(options.wait_seconds));
   Catalog catalog = open_run(run);
   const Policy policy = catalog.policy();
   Result result{{{"dry_run", options.dry_run}}};
   const std::string_view verb = options.dry_run ? "would delete" : "deleted";
   const auto remove = [&](const Paths& paths, std::string_view reason) {
-    if (!options.dry_run) delete_files(catalog, paths, reason);
+    if (!options.dry_run) delete_files(lock, catalog, paths, reason);
     list_paths(result, "deleted", verb, paths);
   };
   remove(stale_temporaries(catalog, lock.exclusive()), "left by a dead job");
@@ -101,8 +101,8 @@ Result collect_garbage(const std::string& run, const GcOptions& options) {
   for (const Checkpoint* checkpoint : expendable(catalog, policy))
     unwanted.push_back(checkpoint->path);
   if (!options.dry_run && !catalog.live.empty()) {
-    tidy(catalog, policy.ranking());
-    unwanted = apply_retention(catalog, policy);
+    tidy(lock, catalog, policy.ranking());
+    unwanted = apply_retention(lock, catalog, policy);
   }
   list_paths(result, "deleted", verb, unwanted);
   if (result.lines.empty()) result.lines.emplace_back("Nothing to delete.");

@@ -48,6 +48,20 @@ LayoutRequest FileBuilder::request(std::span<const IndexRow> tensors,
   return request;
 }
 
+std::vector<Range> FileBuilder::ranges_written(const Layout& layout) {
+  // The seal is in the user block.
+  std::vector<Range> ranges = {{0, layout.alignment_bytes}};
+  const auto add = [&](const Extent& extent) {
+    if (extent.size > 0) ranges.push_back({extent.offset, extent.offset + extent.size});
+  };
+  for (const Layout::Block& block : layout.hdf5_metadata) add(block.extent);
+  for (const auto& [path, extent] : layout.datasets) {
+    if (path != dataset::rank_documents && path != dataset::rank_tensors) add(extent);
+  }
+  std::ranges::sort(ranges, {}, &Range::begin);
+  return ranges;
+}
+
 void FileBuilder::begin(const File& file, const Layout& layout) {
   for (const Layout::Block& block : layout.hdf5_metadata) {
     file.write_at(block.extent.offset, block.bytes);

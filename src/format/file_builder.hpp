@@ -3,6 +3,7 @@
 #include <span>
 
 #include "format/file_reader.hpp"
+#include "state/strided.hpp"
 #include "store/file.hpp"
 
 namespace relight::detail {
@@ -18,6 +19,9 @@ class FileBuilder {
   [[nodiscard]] LayoutRequest request(std::span<const IndexRow> tensors,
                                       std::span<const std::size_t> originals,
                                       std::span<const RankRow> rows) const;
+
+  /// Where `begin` and `finish` write, in ascending order.
+  static std::vector<Range> ranges_written(const Layout& layout);
 
   /// Writes HDF5's own metadata into a file that has the layout's length.
   static void begin(const File& file, const Layout& layout);

@@ -5,7 +5,7 @@
 #include "base/failure.hpp"
 #include "base/text.hpp"
 #include "format/hdf5.hpp"
-#include "mpi/watchdog.hpp"
+#include "mpi/file.hpp"
 #include "state/tensor_bytes.hpp"
 #include "transfer/aggregation.hpp"
 
@@ -15,34 +15,12 @@ namespace {
 using h5::check;
 using h5::Handle;
 
-Handle access_list(MPI_Comm comm, const IoTuning& tuning) {
+Handle access_list(const MpiFile& file) {
   Handle list = h5::property_list(H5P_FILE_ACCESS);
-  MPI_Info info = MPI_INFO_NULL;
-  MPI_Info_create(&info);
-  for (const auto& [key, value] : tuning.hints) MPI_Info_set(info, key.c_str(), value.c_str());
-  const herr_t status = H5Pset_fapl_mpio(list, comm, info);
-  MPI_Info_free(&info);
-  check(status, "use MPI-IO");
+  check(H5Pset_fapl_mpio(list, file.comm(), file.hints()), "use MPI-IO");
   // Collective metadata writes stay off: with them, a full disk hangs every rank.
   check(H5Pset_libver_bounds(list, H5F_LIBVER_V110, H5F_LIBVER_V110), "set the version");
   return list;
-}
-
-/// ROMIO takes what comes before a colon for a file system's name. Such a file is opened through
-/// its descriptor, whose number must then be the same on every rank.
-std::optional<File> alias_if_needed(Group& group, const File& file) {
-  std::optional<File> alias;
-  if (file.path().native().find(':') == std::string::npos) return alias;
-  std::uint64_t number = 0;
-  while (true) {
-    alias.reset();
-    on_all(group, [&] {
-      alias = file.duplicate(static_cast<int>(number));
-      number = static_cast<std::uint64_t>(alias->descriptor());
-    });
-    if (group.all_equal(number)) return alias;
-    group.all_reduce({&number, 1}, Group::Reduction::max);
-  }
 }
 
 /// All ranks take part in every call on a dataset, with or without bytes of their own.
@@ -65,11 +43,11 @@ class OpenDataset {
 
   [[nodiscard]] const std::string& path() const { return path_; }
 
-  /// `bytes` are those of the boxes, one after the other. There may be none.
-  void move(std::span<const Box> boxes, char* bytes) {
-    const Handle memory_space = select(boxes);
+  /// Without a box, this rank only takes part.
+  void move(const Box* box, char* bytes) {
+    const Handle memory_space = select(box);
     char unused = 0;
-    if (boxes.empty()) bytes = &unused;
+    if (box == nullptr) bytes = &unused;
     check(writing_ ? H5Dwrite(dataset_, type_, memory_space, space_, options_, bytes)
                    : H5Dread(dataset_, type_, memory_space, space_, options_, bytes),
           action_);
@@ -85,23 +63,18 @@ class OpenDataset {
 
  private:
   /// Returns the dataspace of the memory.
-  Handle select(std::span<const Box> boxes) {
-    check(H5Sselect_none(space_), action_);
-    std::uint64_t elements = 0;
-    for (const Box& box : boxes) {
-      const std::vector<hsize_t> start(box.offset.begin(), box.offset.end());
-      const std::vector<hsize_t> count(box.extent.begin(), box.extent.end());
-      const H5S_seloper_t operation = elements == 0 ? H5S_SELECT_SET : H5S_SELECT_OR;
-      check(count.empty() ? H5Sselect_all(space_)
-                          : H5Sselect_hyperslab(space_, operation, start.data(), nullptr,
-                                                count.data(), nullptr),
-            action_);
-      elements += element_count(box.extent);
+  Handle select(const Box* box) {
+    if (box == nullptr) {
+      Handle nothing = h5::dataspace({1});
+      check(H5Sselect_none(nothing), action_);
+      check(H5Sselect_none(space_), action_);
+      return nothing;
     }
-    Handle memory_space =
-        h5::dataspace({std::max<std::int64_t>(static_cast<std::int64_t>(elements), 1)});
-    if (boxes.empty()) check(H5Sselect_none(memory_space), action_);
-    return memory_space;
+    const std::vector<hsize_t> start(box->offset.begin(), box->offset.end());
+    const std::vector<hsize_t> count(box->extent.begin(), box->extent.end());
+    check(H5Sselect_hyperslab(space_, H5S_SELECT_SET, start.data(), nullptr, count.data(), nullptr),
+          action_);
+    return h5::dataspace({static_cast<std::int64_t>(element_count(box->extent))});
   }
 
   bool writing_;
@@ -113,50 +86,26 @@ class OpenDataset {
   Handle options_ = h5::property_list(H5P_DATASET_XFER);
 };
 
-class CollectiveMover {
+/// Moves the regions that are routed in place, which are the large ones, as hyperslabs.
+class DatasetMover {
  public:
-  CollectiveMover(Group& group, MPI_Comm comm, const File& file, const IoTuning& tuning,
-                  Transfer& transfer)
-      : group_(group),
-        posix_file_(file),
-        path_(file.path()),
-        alias_(alias_if_needed(group, file)),
-        transfer_(transfer),
-        watchdog_(tuning.collective_timeout,
-                  cat("rank ", group.rank(), ": MPI-IO on ", quote(path_), " has hung for ",
-                      tuning.collective_timeout.count(), " ms, probably because a rank failed. ",
-                      "Aborting; earlier checkpoints are intact.")) {
-    together([&] {
-      const std::string name =
-          alias_ ? cat("/proc/self/fd/", alias_->descriptor()) : path_.native();
-      file_ = Handle(H5Fopen(name.c_str(), transfer.writing() ? H5F_ACC_RDWR : H5F_ACC_RDONLY,
-                             access_list(comm, tuning)),
-                     H5Fclose, "open the file");
-    });
-  }
+  DatasetMover(Group& group, MpiFile& file, Transfer& transfer)
+      : group_(group), mpi_file_(file), transfer_(transfer) {}
 
   void run() {
-    move_in_place();
-    move_aggregated(group_, static_cast<std::size_t>(group_.size()),
-                    std::bind_front(&CollectiveMover::move_windows, this), nullptr, transfer_);
     together([&] {
-      if (dataset_) dataset_->close();
+      file_ = Handle(
+          H5Fopen(mpi_file_.name().c_str(), transfer_.writing() ? H5F_ACC_RDWR : H5F_ACC_RDONLY,
+                  access_list(mpi_file_)),
+          H5Fclose, "open the file");
     });
+    move_in_place();
+    together([&] { dataset_->close(); });
     together([&] { file_.close(); });
   }
 
  private:
-  /// A rank that went on after a failure could leave the others waiting inside MPI-IO.
-  void together(const std::function<void()>& step) {
-    on_all(group_, [&] {
-      try {
-        step();
-      } catch (const IoError&) {
-        rethrow_with(quote(path_));
-      }
-    });
-    watchdog_.note_progress();
-  }
+  void together(const std::function<void()>& step) { mpi_file_.together(step); }
 
   OpenDataset& dataset_of(const Region& region) {
     if (!dataset_ || dataset_->path() != region.dataset) {
@@ -192,7 +141,7 @@ class CollectiveMover {
       const std::vector<Chunk>& own = chunks[firsts[i]->dataset];
       for (const Chunk& chunk : own) together([&] { move_chunk(dataset, chunk); });
       for (std::size_t call = own.size(); call < calls[i]; ++call)
-        together([&] { dataset.move({}, nullptr); });
+        together([&] { dataset.move(nullptr, nullptr); });
     }
   }
 
@@ -202,10 +151,11 @@ class CollectiveMover {
     bool has_taken_part = false;
     const auto move_and_note = [&](char* bytes) {
       has_taken_part = true;
-      dataset.move({&chunk.box, 1}, bytes);
+      dataset.move(&chunk.box, bytes);
       const Strided layout = piece.in_file(transfer_.region_of(piece));
-      start_writeback({static_cast<std::uint64_t>(layout.offset_at(positions.begin)),
-                       static_cast<std::uint64_t>(layout.offset_at(positions.end - 1)) + 1});
+      mpi_file_.start_writeback(
+          {static_cast<std::uint64_t>(layout.offset_at(positions.begin)),
+           static_cast<std::uint64_t>(layout.offset_at(positions.end - 1)) + 1});
       transfer_.note_piece(chunk.slice.piece, layout, positions, bytes);
     };
     const TensorBytes memory(piece.memory);
@@ -217,57 +167,51 @@ class CollectiveMover {
       }
     } catch (...) {
       // Memory or a device has failed, and the others are waiting inside MPI-IO.
-      if (!has_taken_part) dataset.move({}, nullptr);
+      if (!has_taken_part) dataset.move(nullptr, nullptr);
       throw;
     }
   }
 
-  /// One call for each region that the round touches.
-  void move_windows(std::span<const Window> round, const Window* own, char* bytes,
-                    Outcome& outcome) {
-    outcome.agree(group_);
-    std::map<std::size_t, Range> own_ranges;
-    for (const Window& window : round) {
-      for (const Window::Part& part : window.parts) {
-        Range& range = own_ranges[part.region];
-        if (&window == own) range = part.file_range;
-      }
-    }
-    for (const auto& [number, range] : own_ranges) {
-      const Region& region = transfer_.regions()[number];
-      OpenDataset& dataset = dataset_of(region);
-      char* start = range.size() > 0 ? bytes + (range.begin - own->file_range().begin) : nullptr;
-      together([&] { dataset.move(boxes_in_dataset(region, range), start); });
-    }
-    if (own != nullptr) start_writeback(own->file_range());
-  }
-
-  /// MPI-IO leaves it all to the final sync. This helps wherever its writer shares our host.
-  void start_writeback(Range range) const {
-    // Small ranges share their pages with others, which would be written again and again.
-    if (transfer_.writing() && range.size() >= (256 << 10))
-      posix_file_.start_writeback(range.begin, range.size());
-  }
-
   Group& group_;
-  const File& posix_file_;
-  const std::filesystem::path& path_;
-  std::optional<File> alias_;
+  MpiFile& mpi_file_;
   Transfer& transfer_;
   h5::QuietErrors quiet_;
-  /// Outlives the file, whose closing can hang too.
-  Watchdog watchdog_;
   Handle file_;
   std::unique_ptr<OpenDataset> dataset_;
   Buffer staging_;
 };
 
+/// Moves all other regions by windows, whose cost does not depend on how many tensors they hold.
+void move_windows(Group& group, MpiFile& file, Transfer& transfer) {
+  const auto move_round = [&](std::span<const Window> round, const Window* own, char* bytes,
+                              Outcome& outcome) {
+    outcome.agree(group);
+    std::size_t calls = 0;
+    for (const Window& window : round) calls = std::max(calls, window.extents().size());
+    const std::vector<Range> extents = own != nullptr ? own->extents() : std::vector<Range>();
+    for (const Range& extent : extents)
+      file.move(extent, bytes + (extent.begin - extents[0].begin));
+    for (std::size_t call = extents.size(); call < calls; ++call) file.move({}, nullptr);
+  };
+  try {
+    move_aggregated(group, static_cast<std::size_t>(group.size()), move_round, nullptr, transfer);
+  } catch (const Error&) {
+    file.close();  // all ranks are here
+    throw;
+  }
+  file.close();
+}
+
 }  // namespace
 
 void MpiIo::move(Group& group, const File& file, const IoTuning& tuning, Transfer& transfer) const {
-  const auto is_moved = [](const Region& region) { return region.route != Route::none; };
-  if (std::ranges::any_of(transfer.regions(), is_moved))
-    CollectiveMover(group, comm_, file, tuning, transfer).run();
+  const auto has = [&](Route route) {
+    return std::ranges::count(transfer.regions(), route, &Region::route) > 0;
+  };
+  if (!has(Route::in_place) && !has(Route::aggregated)) return;
+  MpiFile mpi_file(group, comm_, file, tuning, transfer.writing());
+  if (has(Route::in_place)) DatasetMover(group, mpi_file, transfer).run();
+  move_windows(group, mpi_file, transfer);
 }
 
 void MpiIo::check_hints(const IoTuning& tuning) const {

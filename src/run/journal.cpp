@@ -12,8 +12,8 @@
 
 namespace relight::detail {
 
-Journal::Journal(std::filesystem::path directory, const RunOptions& options, int world_size)
-    : directory_(std::move(directory)),
+Journal::Journal(DirectoryLock& lock, const RunOptions& options, int world_size)
+    : lock_(lock),
       options_(options),
       launch_id_(unique_token()),
       launch_(describe_launch(options.config)) {
@@ -31,17 +31,18 @@ void Journal::note_start(Value::Map outcome) {
   outcome.insert(launch_.begin(), launch_.end());
   const std::int64_t step = outcome.at("step").integer();
   note_running(step);
-  const std::filesystem::path copy = directory_ / in_run::config;
+  const std::filesystem::path copy = lock_.directory() / in_run::config;
   // The user's own file may lie there, with its comments.
   if (options_.config.values != Value(Value::Map{}) && !is_same_file(copy, options_.config.file)) {
-    replace_file(copy, to_plain_json(without_secrets(options_.config.values), 2) + "\n");
+    lock_.replace_file(in_run::config,
+                       to_plain_json(without_secrets(options_.config.values), 2) + "\n");
   }
   // Last, so that it is there once if this is tried again.
   append("start", std::move(outcome));
 }
 
 void Journal::note_running(std::int64_t step) const {
-  RunStatus{launch_id_, "running", "", step}.write(directory_);
+  RunStatus{launch_id_, "running", "", step}.write(lock_);
 }
 
 void Journal::note_failed_start(const std::string& error) const {
@@ -83,7 +84,7 @@ void Journal::note_failed_save(std::int64_t step, const std::string& error) cons
 }
 
 void Journal::note_finish(std::int64_t step, bool done, std::string_view reason) const {
-  RunStatus{launch_id_, done ? "done" : "continue", std::string(reason), step}.write(directory_);
+  RunStatus{launch_id_, done ? "done" : "continue", std::string(reason), step}.write(lock_);
   append("finish", {{"step", step}, {"reason", reason}});
 }
 
@@ -118,11 +119,12 @@ void Journal::log_save(const Checkpoint& checkpoint, const SaveReport& report,
 
 void Journal::append(std::string_view event, Value::Map fields) const {
   if (!options_.trial.empty()) fields["trial"] = options_.trial;
-  append_event(directory_, event, std::move(fields));
+  append_event(lock_.directory(), event, std::move(fields));
 }
 
 void Journal::append_quietly(std::string_view event, Value::Map fields) const {
   try {
+    lock_.confirm();
     append(event, std::move(fields));
   } catch (const std::exception& error) {
     // The caller has an error or a resume that matters more.

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "catalog/catalog.hpp"
+#include "catalog/lock.hpp"
 
 namespace relight::detail {
 
@@ -12,7 +13,7 @@ namespace relight::detail {
 /// is taken from them.
 class Journal {
  public:
-  Journal(std::filesystem::path directory, const RunOptions& options, int world_size);
+  Journal(DirectoryLock& lock, const RunOptions& options, int world_size);
 
   /// How the job was launched.
   [[nodiscard]] const Value::Map& provenance() const { return launch_; }
@@ -35,7 +36,7 @@ class Journal {
   void append(std::string_view event, Value::Map fields) const;
   void append_quietly(std::string_view event, Value::Map fields) const;
 
-  std::filesystem::path directory_;
+  DirectoryLock& lock_;
   const RunOptions& options_;
   std::string launch_id_;
   Value::Map launch_;

@@ -51,7 +51,7 @@ RunDirectory::RunDirectory(const std::filesystem::path& directory, const RunOpti
                            int world_size)
     : options_(options),
       lock_(created(directory), options.lock_timeout),
-      journal_(directory, options, world_size) {
+      journal_(lock_, options, world_size) {
   next_.policy = {.keep = options.keep, .file_name = options.file_name};
   next_.start = Start::latest().text();
   settings_ = {unique_token(), options.file_name};
@@ -65,8 +65,9 @@ RunDirectory::RunDirectory(const std::filesystem::path& directory, const RunOpti
   settings_.recovery_name = found.recovery_name;
   catalog_ = {directory, found.run_id.empty() ? settings_ : found};
   rescan();
-  delete_files(catalog_, stale_temporaries(catalog_, lock_.exclusive()), "left by a dead job");
-  catalog_.settings.write(directory);
+  delete_files(lock_, catalog_, stale_temporaries(catalog_, lock_.exclusive()),
+               "left by a dead job");
+  catalog_.settings.write(lock_);
 }
 
 void RunDirectory::rescan() {
@@ -83,7 +84,7 @@ void RunDirectory::delete_expendable() {
   // Another history's checkpoints, or a later one that has turned up, are not this job's to judge.
   const bool is_own =
       !would_abandon() && !catalog_.live.empty() && catalog_.live.back().step() <= step_;
-  if (is_own) apply_retention(catalog_, backlog_.adjusted(next_.policy));
+  if (is_own) apply_retention(lock_, catalog_, backlog_.adjusted(next_.policy));
 }
 
 void RunDirectory::make_room() {
@@ -175,9 +176,10 @@ void RunDirectory::resumed(const std::filesystem::path& path, const Summary& sum
                   [&](const Checkpoint& checkpoint) { return checkpoint.path == file.path; });
   }
   readiness_ = Readiness::ready;
-  if (!catalog_.live.empty()) with_room([&] { tidy(catalog_, ranking); });
+  if (!catalog_.live.empty()) with_room([&] { tidy(lock_, catalog_, ranking); });
   for (const auto& files : {damaged, std::exchange(catalog_.unreadable, {})}) {
-    for (const Rejected& file : files) set_aside(catalog_, file.path, in_run::damaged, file.reason);
+    for (const Rejected& file : files)
+      set_aside(lock_, catalog_, file.path, in_run::damaged, file.reason);
   }
   has_started_ = true;
 }
@@ -271,6 +273,8 @@ const char* RunDirectory::side_for(const std::filesystem::path& path) const {
 
 RunDirectory::Pending RunDirectory::prepare(std::int64_t step, std::int64_t epoch, SaveKind kind,
                                             const Metrics& metrics) {
+  // Another job's checkpoints must not be taken for this one's.
+  lock_.confirm();
   backlog_.give_back(catalog_, next_.policy);
   if (!is_tidy_ || !backlog_.can_trust(catalog_)) rescan();
   require_resumed();
@@ -332,7 +336,8 @@ SaveExtras RunDirectory::extras(const Pending& pending) {
           cat("will not replace ", quote(path), " with a state that has turned NaN or infinite"));
     }
     if (const char* side = side_for(path))
-      set_aside_before_commit(catalog_, path, side, "a new checkpoint needs its name");
+      set_aside_before_commit(lock_, catalog_, path, side, "a new checkpoint needs its name");
+    lock_.confirm();
   };
   const auto tidy_up = [this, pending](const SaveReport& report) {
     is_committed_ = true;
@@ -355,7 +360,7 @@ void RunDirectory::committed(const Pending& pending, const SaveReport& report) {
   next_.ordinal = checkpoint.record.ordinal;
   catalog_.add(checkpoint);
   journal_.log_save(checkpoint, report, ranked(catalog_.live, next_.policy.ranking()));
-  if (catalog_.settings != settings_) settings_.write(catalog_.directory);
+  if (catalog_.settings != settings_) settings_.write(lock_);
   catalog_.settings = settings_;
 
   if (catalog_.live.back().path != checkpoint.path) {
@@ -364,7 +369,7 @@ void RunDirectory::committed(const Pending& pending, const SaveReport& report) {
   }
   with_room([&] { journal_.note_running(checkpoint.step()); });
   const Stopwatch housekeeping;
-  with_room([&] { tidy(catalog_, next_.policy.ranking()); });
+  with_room([&] { tidy(lock_, catalog_, next_.policy.ranking()); });
   with_room([&] { journal_.note_save(checkpoint, report, housekeeping.seconds()); });
   delete_expendable();
   backlog_.take_from(catalog_, next_.policy);

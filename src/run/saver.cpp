@@ -18,6 +18,7 @@ SaveExtras Saver::prepare(SaveKind kind, const Metrics& metrics) {
     return out.take();
   });
 
+  extras.like_background = options_.background.has_value();
   Unpacker in(message);
   saved_ = {{.path = in.get_text(), .step = train_state_.global_step}, in.get<bool>()};
   best_metric_before_ = train_state_.best_metric;

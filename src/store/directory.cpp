@@ -93,17 +93,19 @@ void sync_directory(const std::filesystem::path& directory) {
 }
 
 void rename_file(const std::filesystem::path& from, const std::filesystem::path& to) {
-  store_of(to)->rename(from, to);
+  if (!store_of(to)->rename(from, to)) throw_io(cat("rename ", quote(from), " to"), to, ENOENT);
 }
 
 bool remove_file(const std::filesystem::path& path) { return store_of(path)->remove(path); }
 
-void replace_file(const std::filesystem::path& path, std::string_view bytes) {
+void replace_file(const std::filesystem::path& path, std::string_view bytes,
+                  const std::function<void()>& before_commit) {
   const TemporaryName temporary(path);
   File file(temporary.path(), O_WRONLY | O_CREAT | O_EXCL);
   file.write_at(0, bytes);
   file.sync();
   file.close();
+  if (before_commit) before_commit();
   temporary.replace_target();
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -39,8 +40,9 @@ void rename_file(const std::filesystem::path& from, const std::filesystem::path&
 
 /// False if there was no such file.
 bool remove_file(const std::filesystem::path& path);
-/// Atomically and durably.
-void replace_file(const std::filesystem::path& path, std::string_view bytes);
+/// Atomically and durably. `before_commit` runs when the new file is whole, and may throw.
+void replace_file(const std::filesystem::path& path, std::string_view bytes,
+                  const std::function<void()>& before_commit = {});
 
 /// A unique name beside `target`. Whatever was created under it is removed again, unless it has
 /// replaced the target.

@@ -53,6 +53,7 @@ class File {
   void inherit_permissions(const std::filesystem::path& other) const {
     file_->inherit_permissions(other);
   }
+  void drop_cache() const { file_->drop_cache(); }
   [[nodiscard]] bool seems_cached() const { return file_->seems_cached(); }
   [[nodiscard]] std::optional<File> without_cache() const {
     return if_open(path_, file_->without_cache());

@@ -178,13 +178,15 @@ class MemoryStore final : public Store {
 
   void sync_directory(const Path& /*directory*/) override {}
 
-  void rename(const Path& from, const Path& to) override {
+  bool rename(const Path& from, const Path& to) override {
     const std::scoped_lock lock(mutex_);
+    if (!find(from) || !is_directory(to.parent_path())) return false;
     const std::shared_ptr<Inode> node = file_for(from, to, "rename");
-    if (node == find(to)) return;
+    if (node == find(to)) return true;
     unlink(to);
     nodes_.erase(key_of(from));
     nodes_[key_of(to)] = node;
+    return true;
   }
 
   bool remove(const Path& path) override {

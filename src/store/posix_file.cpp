@@ -169,6 +169,8 @@ class PosixFile final : public OpenFile {
       ::fchmod(descriptor_, (status.st_mode & 0777U) | 0600U);
   }
 
+  void drop_cache() const override { ::posix_fadvise(descriptor_, 0, 0, POSIX_FADV_DONTNEED); }
+
   /// By a sample of its pages.
   [[nodiscard]] bool seems_cached() const override {
     constexpr std::uint64_t samples = 32;
@@ -214,7 +216,7 @@ std::unique_ptr<OpenFile> open_posix_file(const std::filesystem::path& path, int
   const int descriptor =
       uninterrupted([&] { return ::open(path.c_str(), flags | O_CLOEXEC, 0666); });
   if (descriptor >= 0) return std::make_unique<PosixFile>(path, descriptor);
-  if (errno == ENOENT || errno == ESTALE) return nullptr;
+  if (is_absence(errno)) return nullptr;
   throw_io((flags & O_CREAT) != 0 ? "create" : "open", path);
 }
 

@@ -2,11 +2,13 @@
 #include <fcntl.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
 #include <array>
 #include <cstdio>
+#include <fstream>
 
 #include "base/failure.hpp"
 #include "base/host.hpp"
@@ -31,9 +33,21 @@ static_assert(sizeof(LustreLayout) == 32);
 constexpr unsigned long lustre_set_stripe = _IOW('f', 154, long);
 constexpr int lustre_delay_create = O_NOCTTY | O_ASYNC;
 
+/// All of FUSE has one magic number. The source is `mfs#HOST`, with the sign in octal.
+bool is_moosefs(const std::filesystem::path& path) {
+  struct stat status{};
+  if (::stat(path.c_str(), &status) != 0) return false;
+  const std::string device = cat(' ', major(status.st_dev), ':', minor(status.st_dev), ' ');
+  std::ifstream mounts("/proc/self/mountinfo");
+  for (std::string line; std::getline(mounts, line);) {
+    if (line.find(device) != std::string::npos) return line.find(" mfs\\043") != std::string::npos;
+  }
+  return false;
+}
+
 FileSystem file_system_of(const std::filesystem::path& path) {
   struct statfs status{};
-  if (::statfs(path.c_str(), &status) != 0) return FileSystem::unknown;
+  if (::statfs(path.c_str(), &status) != 0) return FileSystem::shared;
   switch (static_cast<std::uint32_t>(status.f_type)) {
     case 0xef53:      // ext2, ext3, ext4
     case 0x58465342:  // XFS
@@ -45,14 +59,10 @@ FileSystem file_system_of(const std::filesystem::path& path) {
       return FileSystem::local;
     case 0x0bd00bd0:
       return FileSystem::lustre;
-    case 0x47504653:  // GPFS
-    case 0x19830326:  // BeeGFS
-    case 0x00c36400:  // CephFS
-      return FileSystem::coherent;
-    case 0x6969:
-      return FileSystem::nfs;
+    case 0x65735546:  // FUSE
+      return is_moosefs(path) ? FileSystem::moosefs : FileSystem::shared;
     default:
-      return FileSystem::unknown;
+      return FileSystem::shared;
   }
 }
 
@@ -110,7 +120,7 @@ class PosixStore final : public Store {
   [[nodiscard]] FileStatus status(const Path& path, bool follow) const override {
     struct stat found{};
     if ((follow ? ::stat(path.c_str(), &found) : ::lstat(path.c_str(), &found)) != 0) {
-      if (errno != ENOENT && errno != ENOTDIR) throw_io("examine", path);
+      if (!is_absence(errno) && errno != ENOTDIR) throw_io("examine", path);
       return {};
     }
     auto type = S_ISDIR(found.st_mode) ? FileStatus::Type::directory : FileStatus::Type::file;
@@ -159,16 +169,18 @@ class PosixStore final : public Store {
     }
   }
 
-  void rename(const Path& from, const Path& to) override {
+  bool rename(const Path& from, const Path& to) override {
     while (std::rename(from.c_str(), to.c_str()) != 0) {
       const int error = errno;
+      if (is_absence(error)) return false;
       if (error != EINTR) throw_io(cat("rename ", quote(from), " to"), to, error);
     }
+    return true;
   }
 
   bool remove(const Path& path) override {
     while (::unlink(path.c_str()) != 0) {
-      if (errno == ENOENT) return false;
+      if (is_absence(errno)) return false;
       if (errno != EINTR) throw_io("delete", path);
     }
     return true;

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <mutex>
 
+#include "base/failure.hpp"
 #include "base/text.hpp"
 #include "relight/error.hpp"
 #include "store/directory.hpp"
@@ -49,7 +50,7 @@ std::optional<Striping> Striping::from_hints(const std::map<std::string, std::st
 }
 
 void Store::commit(const std::filesystem::path& temporary, const std::filesystem::path& path) {
-  rename(temporary, path);
+  if (!rename(temporary, path)) throw_io(cat("rename ", quote(temporary), " to"), path, ENOENT);
   sync_directory(directory_of(path));
 }
 

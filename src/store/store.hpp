@@ -15,10 +15,10 @@ enum class FileSystem {
   /// Only this host writes to it directly.
   local,
   lustre,
-  /// Another parallel file system on which hosts may write to neighboring bytes.
-  coherent,
-  nfs,
-  unknown,
+  /// A host that writes holds a lock on the whole chunk, and others wait for seconds.
+  moosefs,
+  /// NFS, GPFS, BeeGFS, CephFS, GlusterFS and whatever is not known.
+  shared,
 };
 
 /// Zero leaves a setting to the directory's default.
@@ -91,6 +91,8 @@ class OpenFile {
   virtual void start_writeback(std::uint64_t /*offset*/, std::uint64_t /*size*/) {}
   /// Takes the permissions of the file at that path, if there is one.
   virtual void inherit_permissions(const std::filesystem::path& /*other*/) {}
+  /// Forgets the synced pages that this client has of the file.
+  virtual void drop_cache() const {}
   /// Whether reading ahead would gain nothing.
   [[nodiscard]] virtual bool seems_cached() const { return true; }
   /// The same file, for reads of whole pages that bypass the cache. Null if it cannot be had.
@@ -134,8 +136,10 @@ class Store {
   /// Its parent must exist. Returns false if the name is taken.
   virtual bool make_directory(const std::filesystem::path& directory) = 0;
   virtual void sync_directory(const std::filesystem::path& directory) = 0;
-  /// Replaces `to` atomically. If both are names of one file, both stay.
-  virtual void rename(const std::filesystem::path& from, const std::filesystem::path& to) = 0;
+  /// Replaces `to` atomically. If both are names of one file, both stay. Returns false if there is
+  /// no such file, or no directory to move it to. Every client has the server decide that.
+  [[nodiscard]] virtual bool rename(const std::filesystem::path& from,
+                                    const std::filesystem::path& to) = 0;
   /// Returns false if there was no such file.
   virtual bool remove(const std::filesystem::path& path) = 0;
 

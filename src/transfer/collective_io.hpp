@@ -12,7 +12,7 @@ class CollectiveIo {
  public:
   virtual ~CollectiveIo() = default;
 
-  /// Moves each region by its route, with parallel HDF5. Does not sync. Collective; failures are
+  /// Moves each region by its route, in collective calls. Does not sync. Failures are
   /// thrown on every rank, and a hang ends the process.
   virtual void move(Group& group, const File& file, const IoTuning& tuning,
                     Transfer& transfer) const = 0;

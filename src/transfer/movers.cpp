@@ -43,9 +43,10 @@ Route route_for_read(Io io, const Region& region, const Holders& holders_of_boxe
   // With gaps or overlaps, the pieces' CRCs would not add up to the region's.
   if (tiling_flaw(region.shape, holders_of_boxes.distinct)) return Route::aggregated;
   // A whole tensor takes one read, however small it is.
-  return route_for(io, holders_of_boxes.distinct.size() == 1
-                           ? Grain::coarse
-                           : holders_of_boxes.grain(region.dtype, region.shape));
+  return route_for(io, region,
+                   holders_of_boxes.distinct.size() == 1
+                       ? Grain::coarse
+                       : holders_of_boxes.grain(region.dtype, region.shape));
 }
 
 std::vector<std::size_t> wrong_regions(Group& group, const Transfer& transfer,
@@ -74,11 +75,12 @@ std::vector<std::size_t> wrong_regions(Group& group, const Transfer& transfer,
 
 }  // namespace
 
-Route route_for(Io io, Grain grain) {
-  // MPI-IO joins small boxes well. Strided ones it may write a run at a time, as OMPIO does on
-  // two ranks.
+Route route_for(Io io, const Region& region, Grain grain) {
+  // Each dataset costs collective calls of its own, which only a large one is worth. MPI-IO joins
+  // its small boxes well. Strided ones it may write a run at a time, as OMPIO does on two ranks.
+  const bool is_large = region.file_range().size() >= window_bytes;
   const bool in_place = (io == Io::direct && grain == Grain::coarse) ||
-                        (io == Io::collective && grain != Grain::strided);
+                        (io == Io::collective && is_large && grain != Grain::strided);
   return in_place ? Route::in_place : Route::aggregated;
 }
 

@@ -10,7 +10,7 @@
 namespace relight::detail {
 
 /// The route of a region whose pieces cover it exactly.
-Route route_for(Io io, Grain grain);
+Route route_for(Io io, const Region& region, Grain grain);
 
 struct Written {
   /// By region.

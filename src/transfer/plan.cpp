@@ -147,15 +147,4 @@ std::vector<Chunk> plan_chunks(std::size_t index, const Piece& piece, const Regi
   return chunks;
 }
 
-std::vector<Box> boxes_in_dataset(const Region& region, Range file_range) {
-  if (file_range.size() == 0) return {};
-  const std::uint64_t width = element_bytes(region.dtype);
-  std::vector<Box> boxes = boxes_of_range(
-      region.shape, (file_range.begin - region.file_offset) / width, file_range.size() / width);
-  for (Box& box : boxes) {
-    if (!box.offset.empty()) box.offset[0] += region.dataset_offset;
-  }
-  return boxes;
-}
-
 }  // namespace relight::detail

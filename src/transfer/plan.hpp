@@ -64,7 +64,4 @@ struct Chunk {
 /// The chunks of piece number `index` that fall to its rank.
 std::vector<Chunk> plan_chunks(std::size_t index, const Piece& piece, const Region& region);
 
-/// The boxes of its dataset, in order, that make up a range of a region's bytes.
-std::vector<Box> boxes_in_dataset(const Region& region, Range file_range);
-
 }  // namespace relight::detail

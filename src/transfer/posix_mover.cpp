@@ -21,14 +21,13 @@ struct Scratch {
   DeviceCopier copier;
 };
 
-void write_slice(const File& file, Transfer& transfer, const Slice& slice, Scratch& scratch) {
+void write_slice(PageWriter& writer, Transfer& transfer, const Slice& slice, Scratch& scratch) {
   const Piece& piece = transfer.pieces()[slice.piece];
   const Strided layout = piece.in_file(transfer.region_of(piece));
   std::string_view bytes = TensorBytes(piece.memory).read(slice.positions, scratch.staging);
   transfer.note_piece(slice.piece, layout, slice.positions, bytes.data());
   layout.for_each_run(slice.positions, [&](std::int64_t offset, std::uint64_t size) {
-    file.write_at(static_cast<std::uint64_t>(offset), bytes.substr(0, size));
-    file.start_writeback(static_cast<std::uint64_t>(offset), size);
+    writer.write(static_cast<std::uint64_t>(offset), bytes.substr(0, size));
     bytes.remove_prefix(size);
   });
 }
@@ -46,24 +45,58 @@ void read_slice(Reader& reader, Transfer& transfer, const Slice& slice, Scratch&
   });
 }
 
+/// Moves slices in their order until `may_go_on` is false, and returns those that are left.
 template <class Move>
-void share_out(std::span<const Slice> slices, int threads, Transfer& transfer, Move move) {
+std::span<const Slice> share_out(std::span<const Slice> slices, int threads, Transfer& transfer,
+                                 Move move, const std::function<bool()>& may_go_on) {
   std::atomic<std::size_t> next = 0;
   transfer.in_threads(std::min(slices.size(), static_cast<std::size_t>(threads)),
                       [&](Transfer& part) {
                         Scratch scratch;
-                        for (std::size_t i = next++; i < slices.size(); i = next++)
+                        for (std::size_t i = 0; may_go_on() && (i = next++) < slices.size();)
                           move(part, slices[i], scratch);
                         scratch.copier.finish();
                       });
+  return slices.subspan(std::min(next.load(), slices.size()));
 }
 
-void write_in_place(const Group& group, int threads, const File& file, Transfer& transfer) {
-  share_out(plan_own_slices(transfer.regions(), transfer.pieces()), threads, transfer,
-            [&](Transfer& part, const Slice& slice, Scratch& scratch) {
-              group.throw_if_abandoned();
-              write_slice(file, part, slice, scratch);
-            });
+void write_windows(Group& group, std::size_t aggregators, PageWriter& writer, Transfer& transfer) {
+  const auto write_own = [&](std::span<const Window> /*round*/, const Window* own, char* bytes,
+                             Outcome& outcome) {
+    // Now, while the ranks have just met and none waits for another's write.
+    writer.flush_if_any_is_full(outcome);
+    if (own == nullptr) return;
+    outcome.attempt([&] {
+      for (const Range& extent : own->extents())
+        writer.write(extent.begin,
+                     {bytes + (extent.begin - own->file_range().begin), extent.size()});
+    });
+  };
+  move_aggregated(group, aggregators, write_own, nullptr, transfer);
+}
+
+void write_all(Group& group, const PosixMovers& movers, const File* file, Transfer& transfer) {
+  PageWriter writer(group, file, movers.paging);
+  write_windows(group, movers.aggregators, writer, transfer);
+
+  // One thread then waits for the device while the other checksums and writes.
+  const bool from_device = std::ranges::any_of(
+      transfer.pieces(), [](const Piece& piece) { return piece.memory.device != nullptr; });
+  const auto write = [&](Transfer& part, const Slice& slice, Scratch& scratch) {
+    group.throw_if_abandoned();
+    write_slice(writer, part, slice, scratch);
+  };
+  const std::vector<Slice> slices = plan_own_slices(transfer.regions(), transfer.pieces());
+  std::span<const Slice> left = slices;
+  do {
+    Outcome outcome;
+    outcome.attempt([&] {
+      left = share_out(left, movers.threads.value_or(from_device ? 2 : 1), transfer, write,
+                       [&] { return !writer.is_full(); });
+    });
+    writer.flush(outcome);
+    outcome.agree(group);
+  } while (movers.paging.page_bytes > 0 && group.any(!left.empty()));
 }
 
 /// Only the pieces that no other rank wants.
@@ -78,56 +111,40 @@ void read_in_place(std::optional<int> threads, const File& file, Transfer& trans
     reader.announce(piece.in_file(transfer.region_of(piece)), slice.positions);
   }
   share_out(slices, reader.reads_ahead() ? 1 : threads.value_or(1), transfer,
-            std::bind_front(read_slice, std::ref(reader)));
+            std::bind_front(read_slice, std::ref(reader)), [] { return true; });
 }
 
-void move_through_aggregators(Group& group, const PosixMovers& movers, const File* file,
-                              Transfer& transfer) {
-  if (movers.all_on_one_host && !transfer.writing() &&
-      read_through_host_memory(group, movers.threads, *file, transfer))
+void read_windows(Group& group, const PosixMovers& movers, const File* file, Transfer& transfer) {
+  if (movers.all_on_one_host && read_through_host_memory(group, movers.threads, *file, transfer))
     return;
   std::optional<Reader> reader;
   const auto announce = [&](const Window& window) {
-    if (transfer.writing()) return;
     if (!reader) reader.emplace(*file, movers.threads);
     for (const Range& extent : window.extents()) reader->announce(extent);
   };
-  const auto move_window = [&](const Window& window, char* bytes) {
-    for (const Range& extent : window.extents()) {
-      char* start = bytes + (extent.begin - window.file_range().begin);
-      if (reader) {
-        reader->read(extent, start);
-      } else {
-        file->write_at(extent.begin, {start, extent.size()});
-        file->start_writeback(extent.begin, extent.size());
-      }
-    }
-  };
-  const auto move_own = [&](std::span<const Window> /*round*/, const Window* own, char* bytes,
+  const auto read_own = [&](std::span<const Window> /*round*/, const Window* own, char* bytes,
                             Outcome& outcome) {
-    if (own != nullptr) outcome.attempt([&] { move_window(*own, bytes); });
+    if (own == nullptr || !reader) return;
+    outcome.attempt([&] {
+      for (const Range& extent : own->extents())
+        reader->read(extent, bytes + (extent.begin - own->file_range().begin));
+    });
   };
-  move_aggregated(group, movers.aggregators, move_own, announce, transfer);
+  move_aggregated(group, movers.aggregators, read_own, announce, transfer);
 }
 
 }  // namespace
 
 void move_with_posix(Group& group, const PosixMovers& movers, const File* file,
                      Transfer& transfer) {
-  move_through_aggregators(group, movers, file, transfer);
-  const auto moves_in_place = [](const Region& region) { return region.route == Route::in_place; };
-  if (std::ranges::none_of(transfer.regions(), moves_in_place)) return;
   if (transfer.writing()) {
-    // One thread then waits for the device while the other checksums and writes.
-    const bool from_device = std::ranges::any_of(
-        transfer.pieces(), [](const Piece& piece) { return piece.memory.device != nullptr; });
-    on_all(group, [&] {
-      write_in_place(group, movers.threads.value_or(from_device ? 2 : 1), *file, transfer);
-    });
-  } else {
-    read_and_relay(group, movers.threads, *file, transfer);
-    on_all(group, [&] { read_in_place(movers.threads, *file, transfer); });
+    write_all(group, movers, file, transfer);
+    return;
   }
+  read_windows(group, movers, file, transfer);
+  if (std::ranges::count(transfer.regions(), Route::in_place, &Region::route) == 0) return;
+  read_and_relay(group, movers.threads, *file, transfer);
+  on_all(group, [&] { read_in_place(movers.threads, *file, transfer); });
 }
 
 }  // namespace relight::detail

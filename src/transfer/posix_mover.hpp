@@ -2,6 +2,7 @@
 
 #include "comm/group.hpp"
 #include "store/file.hpp"
+#include "transfer/page_writer.hpp"
 #include "transfer/transfer.hpp"
 
 namespace relight::detail {
@@ -13,6 +14,7 @@ struct PosixMovers {
   std::optional<int> threads{};
   /// Whether all ranks are aggregators, and share a host.
   bool all_on_one_host = false;
+  Paging paging{};
 };
 
 /// Moves each region by its route, with POSIX calls. Aggregators need `file`, and so do all ranks

@@ -126,20 +126,18 @@ Io parse_io(std::string_view text) {
                                ": choose auto, direct, gather or collective"));
 }
 
-Io detail::choose_io(const Site& site, Direction direction) {
-  if (site.one_host || direction == Direction::read) return Io::direct;
-  switch (site.file_system) {
-    case FileSystem::lustre:
-    case FileSystem::coherent:
-      return Io::direct;
-    case FileSystem::local:
-      return Io::gather;
-    // Two hosts that write into one page may undo each other there, unless MPI-IO locks it.
-    case FileSystem::nfs:
-    case FileSystem::unknown:
-      break;
-  }
-  return site.has_mpi ? Io::collective : Io::gather;
+Io detail::choose_io(const Site& site, Direction direction, std::uint64_t file_bytes) {
+  if (site.one_host) return Io::direct;
+  // Rank 0 moves one window sooner than the other hosts would have opened and synced the file.
+  if (file_bytes <= window_bytes) return Io::gather;
+  const bool is_roots_own = site.file_system == FileSystem::local;
+  return direction == Direction::write && is_roots_own ? Io::gather : Io::direct;
+}
+
+std::uint64_t detail::exclusive_bytes(const Site& site) {
+  constexpr std::uint64_t moosefs_chunk_bytes = 64 << 20;
+  if (site.one_host) return 0;
+  return site.file_system == FileSystem::moosefs ? moosefs_chunk_bytes : site.page_bytes;
 }
 
 bool detail::may_see_late(const Site& site) {

@@ -22,11 +22,15 @@ struct Site {
   bool one_host = true;
   /// As rank 0 sees it.
   FileSystem file_system = FileSystem::local;
-  bool has_mpi = true;
+  /// The largest of any host's.
+  std::uint64_t page_bytes = 4096;
 };
 
 /// The mode to try first. If some rank then does not see the file, `gather` takes over.
-Io choose_io(const Site& site, Direction direction);
+Io choose_io(const Site& site, Direction direction, std::uint64_t file_bytes);
+
+/// The size of the aligned parts of a file that only one host may write to. Zero for no limit.
+std::uint64_t exclusive_bytes(const Site& site);
 
 /// Whether a rank that does not see a new file may yet come to see it.
 bool may_see_late(const Site& site);

@@ -1,6 +1,7 @@
 #include "transfer/shared_file.hpp"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include <array>
 #include <atomic>
@@ -21,10 +22,11 @@ namespace {
 Site survey(Group& group, const std::filesystem::path& path) {
   const std::shared_ptr<Store> store = store_of(path);
   const std::uint64_t host = mix(0, store->client());
-  std::uint64_t file_system = group.is_root() ? static_cast<unsigned>(store->file_system(path)) : 0;
-  group.all_reduce({&file_system, 1}, Group::Reduction::max);
-  return {group.all_equal(host), static_cast<FileSystem>(file_system),
-          group.collective_io() != nullptr};
+  std::array<std::uint64_t, 2> greatest = {
+      group.is_root() ? static_cast<unsigned>(store->file_system(path)) : 0,
+      static_cast<std::uint64_t>(::sysconf(_SC_PAGESIZE))};
+  group.all_reduce(greatest, Group::Reduction::max);
+  return {group.all_equal(host), static_cast<FileSystem>(greatest[0]), greatest[1]};
 }
 
 void log_choice_once(Direction direction, Io io) {
@@ -42,7 +44,7 @@ SharedFile::SharedFile(Group& group, std::filesystem::path path, Direction direc
   const Site site = survey(group, path_);
   on_one_host_ = site.one_host;
   const bool automatic = io == Io::automatic;
-  if (automatic) io_ = choose_io(site, direction);
+  if (automatic) io_ = choose_io(site, direction, fingerprint.file_bytes);
 
   const bool wait = !group.is_root() && (!automatic || may_see_late(site));
   const auto timeout = wait ? tuning_.visibility_timeout : std::chrono::milliseconds(0);
@@ -51,11 +53,8 @@ SharedFile::SharedFile(Group& group, std::filesystem::path path, Direction direc
   on_all(group, [&] { unseen = is_needed && !try_open(direction, fingerprint); });
   if (group.any(unseen)) open_late(direction, fingerprint, unseen, timeout, automatic);
   if (automatic && group.is_root()) log_choice_once(direction, io_);
-  incoherent_ = io_ == Io::direct && choose_io(site, direction) != Io::direct;
-  if (incoherent_ && group.is_root()) {
-    log_warning(cat("several hosts may not be able to write to ", quote(directory_of(path_)),
-                    " safely with io=direct, so the file is read back; prefer io=auto"));
-  }
+  if (direction == Direction::write && io_ == Io::direct)
+    paging_.page_bytes = exclusive_bytes(site);
 }
 
 void SharedFile::open_late(Direction direction, Fingerprint& fingerprint, bool unseen,
@@ -80,7 +79,8 @@ void SharedFile::open_late(Direction direction, Fingerprint& fingerprint, bool u
 }
 
 bool SharedFile::try_open(Direction direction, const Fingerprint& fingerprint) {
-  file_ = File::open_if_present(path_, direction == Direction::write ? O_RDWR : O_RDONLY);
+  // Of a file that is open for reading too, NFS first reads each page that is written in part.
+  file_ = File::open_if_present(path_, direction == Direction::write ? O_WRONLY : O_RDONLY);
   if (file_ && file_->size() == fingerprint.file_bytes &&
       file_->read_at(0, fingerprint.first_bytes.size()) == fingerprint.first_bytes) {
     return true;
@@ -101,7 +101,8 @@ void SharedFile::move(Transfer& transfer) {
 
 void SharedFile::move_plainly(Transfer& transfer) {
   const auto aggregators = static_cast<std::size_t>(io_ == Io::gather ? 1 : group_.size());
-  move_with_posix(group_, {aggregators, tuning_.threads, on_one_host_ && io_ != Io::gather},
+  move_with_posix(group_,
+                  {aggregators, tuning_.threads, on_one_host_ && io_ != Io::gather, paging_},
                   file_ ? &*file_ : nullptr, transfer);
 }
 

@@ -7,6 +7,7 @@
 #include "comm/group.hpp"
 #include "relight/checkpoint.hpp"
 #include "store/file.hpp"
+#include "transfer/page_writer.hpp"
 #include "transfer/transfer.hpp"
 
 namespace relight::detail {
@@ -31,11 +32,17 @@ class SharedFile {
   [[nodiscard]] Group& group() const { return group_; }
 
   /// Whether writes can go wrong without an error: OMPIO reports success when one of its
-  /// aggregators has failed, and NFS clients that write into one page may undo each other.
-  [[nodiscard]] bool needs_read_back() const { return io_ == Io::collective || incoherent_; }
+  /// aggregators has failed, and MPI-IO may let two hosts write into one page.
+  [[nodiscard]] bool needs_read_back() const { return io_ == Io::collective; }
 
   /// Whether each rank sees the others' writes before they are synced.
   [[nodiscard]] bool on_one_host() const { return on_one_host_; }
+
+  /// Keeps other hosts from writing to the pages of these ranges, which are in ascending order.
+  void leave_pages_to_root(std::vector<Range> metadata) { paging_.metadata = std::move(metadata); }
+  void drop_cache() const {
+    if (file_) file_->drop_cache();
+  }
 
   /// Moves each region by its route.
   void move(Transfer& transfer);
@@ -56,7 +63,7 @@ class SharedFile {
   std::filesystem::path path_;
   Io io_;
   IoTuning tuning_;
-  bool incoherent_ = false;
+  Paging paging_;
   bool on_one_host_ = false;
   std::optional<File> file_;
 };
