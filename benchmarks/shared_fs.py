@@ -74,7 +74,9 @@ def print_ratios(rounds: Rounds) -> None:
         }
         for peer in ["fio", "dcp"]:
             if any(key[0] == state and key[2].startswith(peer) for key in rounds.seconds):
-                ratios[f"speed of auto over {peer}"] = rounds.median(state, case, peer) / time["auto"]
+                ratios[f"speed of auto over {peer}"] = (
+                    rounds.median(state, case, peer) / time["auto"]
+                )
         for name, ratio in ratios.items():
             print(f"| {state} | {case} | {name} | {ratio:.2f} |")
 

@@ -116,6 +116,16 @@ TEST_F(FileSystems, AFailedWriteOfASharedPageFailsTheSaveOnEveryRank) {
   EXPECT_FALSE(std::filesystem::exists(path));
 }
 
+TEST_F(FileSystems, ALoadWaitsForAHostWhoseNameStillLeadsToAReplacedFile) {
+  const detail::Mount mounted = mount(FileSystem::shared);
+  save(world, path, state);
+  int stale_reads = 3;
+  const Intercept stale(directory, [&](const SystemCall& call) {
+    return call.name == "read" && stale_reads-- > 0 ? ESTALE : 0;
+  });
+  expect_loads(Io::direct);
+}
+
 TEST_F(FileSystems, TheSaveAtAStopTakesTheModeOfTheBackgroundSaves) {
   const Variable site_default("RELIGHT_IO", "collective");
   Job job(directory, {.save_every = {.steps = 1}, .background = Background()}, world);

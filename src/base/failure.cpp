@@ -53,8 +53,14 @@ void rethrow_with(std::string_view context) {
 }
 
 void throw_io(std::string_view action, const std::filesystem::path& path, int error_number) {
-  throw IoError(cat("cannot ", action, ' ', quote(path), ": ",
-                    std::generic_category().message(error_number)));
+  const std::string message =
+      cat("cannot ", action, ' ', quote(path), ": ", std::generic_category().message(error_number));
+  // The system's words for these do not lead anyone to the cause.
+  if (error_number == ESTALE)
+    throw StaleFile(message + "; another host has replaced or deleted it");
+  if (error_number == ENOTCONN || error_number == EBADFD)
+    throw IoError(message + "; this host has lost its file server");
+  throw IoError(message);
 }
 
 }  // namespace relight::detail

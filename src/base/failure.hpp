@@ -17,6 +17,13 @@ class NewerContent : public IncompatibleError {
       : IncompatibleError(what + "; use a newer release") {}
 };
 
+/// Another host has deleted the file. If it was replaced, its name leads to the new one as soon as
+/// this host's cache expires.
+class StaleFile : public IoError {
+ public:
+  using IoError::IoError;
+};
+
 /// An exception as data, so that it can be reworded and sent to other ranks.
 struct Failure {
   /// In order of precedence when ranks fail differently. Damage is last, because only damage

@@ -30,6 +30,11 @@ std::filesystem::path with_digit(const std::filesystem::path& stem, int digit) {
   return cat(stem.native(), '.', digit);
 }
 
+std::optional<File> open_by_stem(const std::filesystem::path& stem, int flags) {
+  std::optional<File> file = File::open_if_present(with_digit(stem, 0), flags);
+  return file ? std::move(file) : File::open_if_present(with_digit(stem, 1), flags);
+}
+
 std::set<std::filesystem::path> stems_of_claims(const std::filesystem::path& directory) {
   std::set<std::filesystem::path> stems;
   store_of(directory)->for_each_name(directory, [&](std::string_view name) {
@@ -63,15 +68,19 @@ bool may_be_open(const std::filesystem::path& stem) try {
 Claim::Claim(const std::filesystem::path& directory)
     : stem_(directory / cat(prefix_of_neighbors(directory), ::getpid(), '-', unique_token())),
       process_(::getpid()) {
-  const File& file = file_.emplace(with_digit(stem_, digit_), O_WRONLY | O_CREAT | O_EXCL);
-  // A length needs no space on a full disk and no common clock, and goes to the server at once.
-  heartbeat_.emplace(heartbeat_interval, [&file, beats = std::uint64_t{0}]() mutable {
-    try {
-      file.truncate(++beats % 64);
-    } catch (const IoError&) {
-      return;  // the server may come back, and `renew` tells whether that was in time
-    }
-  });
+  file_.emplace(with_digit(stem_, digit_), O_WRONLY | O_CREAT | O_EXCL);
+  heartbeat_.emplace(heartbeat_interval, [this] { beat(); });
+}
+
+void Claim::beat() {
+  try {
+    if (!file_) file_ = open_by_stem(stem_, O_WRONLY);
+    // A length needs no space on a full disk and no common clock, and goes to the server at once.
+    if (file_) file_->truncate(++beats_ % 64);
+  } catch (const IoError&) {
+    // A descriptor may stay bad when its server is back. `renew` tells whether that was in time.
+    file_.reset();
+  }
 }
 
 Claim::~Claim() {
@@ -109,8 +118,7 @@ void OtherClaims::evict_the_dead(bool is_locked) {
 
   for (const std::filesystem::path& stem : stems) {
     // An open makes an NFS client ask for the length anew, which a stat would not.
-    std::optional<File> file = File::open_if_present(with_digit(stem, 0), O_RDONLY);
-    if (!file) file = File::open_if_present(with_digit(stem, 1), O_RDONLY);
+    std::optional<File> file = open_by_stem(stem, O_RDONLY);
     if (!file) {
       watched_.erase(stem);
       continue;

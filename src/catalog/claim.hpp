@@ -32,11 +32,15 @@ class Claim {
   [[nodiscard]] bool is_contested() const;
 
  private:
+  void beat();
+
   /// Its path without the last digit.
   std::filesystem::path stem_;
   int digit_ = 0;
   int process_;
+  // The heartbeat's, while it runs.
   std::optional<File> file_;
+  std::uint64_t beats_ = 0;
   std::optional<Ticker> heartbeat_;
 };
 

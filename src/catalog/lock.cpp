@@ -117,8 +117,12 @@ void DirectoryLock::confirm() {
                       "its claim was deleted, as another job does when it takes over. The last to ",
                       "lock the directory was ", describe_holder(directory_)));
   }
-  // The server has kept a dead host's lock for a while.
-  if (lock_ == OpenFile::Lock::busy) lock_ = file_.try_lock();
+  try {
+    // The server has kept a dead host's lock for a while.
+    if (lock_ == OpenFile::Lock::busy) lock_ = file_.try_lock();
+  } catch (const IoError&) {
+    return;  // the claim holds without it
+  }
 }
 
 void DirectoryLock::replace_file(const char* name, std::string_view bytes) {

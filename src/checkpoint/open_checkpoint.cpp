@@ -1,5 +1,6 @@
 #include "checkpoint/open_checkpoint.hpp"
 
+#include "base/clock.hpp"
 #include "base/text.hpp"
 #include "comm/agreement.hpp"
 #include "transfer/movers.hpp"
@@ -9,19 +10,33 @@ namespace relight::detail {
 OpenCheckpoint::OpenCheckpoint(Group& group, const std::filesystem::path& path, Io io,
                                const IoTuning& tuning)
     : path_(path),
-      file_(group, path, Direction::read, io, tuning, share_metadata(group)),
+      file_(group, path, Direction::read, io, tuning,
+            share_metadata(group, tuning.visibility_timeout)),
       regions_(contents_.tensors, contents_.rows, contents_.rank_documents_offset,
                contents_.rank_tensors_offset) {}
 
-Fingerprint OpenCheckpoint::share_metadata(Group& group) {
+Fingerprint OpenCheckpoint::share_metadata(Group& group,
+                                           std::chrono::milliseconds visibility_timeout) {
   std::optional<File> roots_file;
-  const std::string message = from_root(group, [&] {
+  const auto read_metadata = [&] {
     const FileReader file(path_);
     roots_file = file.file().duplicate(0);
     Packer out;
     out.put(file.seal_as_read());
     for (const auto& [path, bytes] : file.read_sections()) out.put(path).put(bytes);
     return out.take();
+  };
+  const std::string message = from_root(group, [&] {
+    std::string metadata;
+    const bool is_read = retry_for(visibility_timeout, [&] {
+      try {
+        metadata = read_metadata();
+        return true;
+      } catch (const StaleFile&) {
+        return false;
+      }
+    });
+    return is_read ? metadata : read_metadata();
   });
   Unpacker in(message);
   const std::string_view seal = in.get_text();

@@ -32,7 +32,7 @@ class OpenCheckpoint {
 
  private:
   /// Fills `contents_`.
-  Fingerprint share_metadata(Group& group);
+  Fingerprint share_metadata(Group& group, std::chrono::milliseconds visibility_timeout);
   void refuse(std::span<const std::size_t> wrong);
 
   std::filesystem::path path_;

@@ -81,10 +81,15 @@ void SharedFile::open_late(Direction direction, Fingerprint& fingerprint, bool u
 bool SharedFile::try_open(Direction direction, const Fingerprint& fingerprint) {
   // Of a file that is open for reading too, NFS first reads each page that is written in part.
   file_ = File::open_if_present(path_, direction == Direction::write ? O_WRONLY : O_RDONLY);
-  if (file_ && file_->size() == fingerprint.file_bytes &&
-      file_->read_at(0, fingerprint.first_bytes.size()) == fingerprint.first_bytes) {
-    return true;
-  }
+  const auto is_roots = [&] {
+    try {
+      return file_->size() == fingerprint.file_bytes &&
+             file_->read_at(0, fingerprint.first_bytes.size()) == fingerprint.first_bytes;
+    } catch (const StaleFile&) {
+      return false;
+    }
+  };
+  if (file_ && is_roots()) return true;
   file_.reset();
   // Opening the directory makes an NFS client check what it has cached about it.
   File::open_if_present(directory_of(path_), O_RDONLY | O_DIRECTORY);

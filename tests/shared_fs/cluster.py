@@ -27,7 +27,9 @@ PATIENCE = 240
 
 def call(*words):
     words = [str(word) for word in words]
-    return subprocess.run(words, check=True, capture_output=True, text=True, timeout=PATIENCE).stdout
+    return subprocess.run(
+        words, check=True, capture_output=True, text=True, timeout=PATIENCE
+    ).stdout
 
 
 def on(host, *words):

@@ -35,7 +35,7 @@ def test_a_server_that_is_killed_amid_tensor_bytes_costs_at_most_that_save(run, 
             # The clients of the others wait for their server.
             if FILE_SYSTEM == "gluster":
                 answer = job.answer()
-                assert "not connected" in answer["error"], answer
+                assert "file server" in answer["error"], answer
         if FILE_SYSTEM != "gluster":
             answer = job.answer()
         assert steps_in(run) == ([1] if "error" in answer else [1, 2])
