@@ -8,6 +8,7 @@ import json
 import os
 import subprocess
 import sys
+import uuid
 from pathlib import Path
 
 from compare import Rounds
@@ -50,9 +51,11 @@ class RoundsOnTwoHosts(Rounds):
     def fio(self, state: str, total_bytes: int) -> None:
         """Both hosts at once, with a file for each rank."""
         for contender, settings in FIO_SETTINGS.items():
+            # A host may take a second to forget a file that had the name before.
+            name = f"fio-{uuid.uuid4()}-$HOSTNAME"
             for case, direction in zip(CASES, ["write", "read"], strict=True):
                 command = (
-                    f"cd $SHARED && fio --name=fio-$HOSTNAME --rw={direction} --bs=1M {settings} "
+                    f"cd $SHARED && fio --name={name} --rw={direction} --bs=1M {settings} "
                     f"--size={total_bytes // self.ranks} --numjobs={self.ranks // 2} --end_fsync=1 "
                     "--group_reporting --output-format=json"
                 )

@@ -86,6 +86,8 @@ void Session::remove_file() {
     detail::remove_file(file_);
     ::syncfs(File(directory_, O_RDONLY).descriptor());
   });
+  // A new name, as in a run. Another host might take a second to forget the old file.
+  file_ = directory_ / cat("state-", ++names_, ".h5");
 }
 
 void Session::set_cache(const std::filesystem::path& file, bool warm) {
@@ -176,7 +178,7 @@ void Session::measure_stall(const Setting& setting, State& state, bool overlappe
 void Session::measure_end_step() {
   if (!wants("end_step")) return;
   constexpr int steps = 20'000;
-  Run run(world_, directory_ / cat("run-", ++runs_),
+  Run run(world_, directory_ / cat("run-", ++names_),
           {.save_every = {.steps = steps + 1, .time = std::chrono::hours(1)},
            .end_time = std::chrono::system_clock::now() + std::chrono::hours(24)});
   run.resume();
@@ -191,9 +193,10 @@ void Session::measure_end_step() {
 void Session::measure_ceiling() {
   if (!wants("save") && !wants("cold_load") && !wants("warm_load")) return;
   const std::span<char> memory = data_.even_share();
-  const FlatShare share{file_, memory.size() * static_cast<std::uint64_t>(group_.rank()), memory};
+  FlatShare share{file_, memory.size() * static_cast<std::uint64_t>(group_.rank()), memory};
   const auto create = [&] {
     remove_file();
+    share.path = file_;
     on_root(group_, [&] { File(file_, O_WRONLY | O_CREAT).close(); });
   };
   create();

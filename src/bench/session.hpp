@@ -51,7 +51,7 @@ class Session {
   Results& results_;
   std::filesystem::path directory_;
   std::filesystem::path file_;
-  int runs_ = 0;
+  int names_ = 0;
 };
 
 }  // namespace relight::bench
