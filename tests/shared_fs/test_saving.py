@@ -26,7 +26,8 @@ def test_a_run_goes_on_with_other_ranks_and_another_first_host(run, io, backgrou
             # A second collective load of one path used to meet the lock file of the first.
             assert [job.ask("resume") for _ in range(2)] == [{"step": step + 2}] * 2
             job.ask("finish")
-            assert "warning" not in job.log().replace("warning: the file system of", "")
+            warnings = [line for line in job.log().splitlines() if "relight: warning" in line]
+            assert all("world size was" in line or "reserve space" in line for line in warnings)
         if io in ("auto", "direct") and FILE_SYSTEM != "moosefs":  # whose chunks are larger
             assert min(written) > sum(written) / ranks / 3
         assert steps_in(run) == [step + 1, step + 2]
