@@ -80,7 +80,7 @@ def test_the_python_and_the_commands_run(tmp_path, monkeypatch):
     for _, code in blocks("python"):
         names = {"relight": relight, "model": model, "optimizer": optimizer, "train": train}
         names |= {
-            "dataset": torch.ones(30, 4),
+            "dataset": torch.ones(30_000, 4),
             "validate": lambda: 0.5,
             "steps": 3 if "Streams" in code else 500,
         }

@@ -1,4 +1,4 @@
-"""Drives shared-fs-job on the hosts of scripts/shared-fs-cluster, and checks its files with h5py."""
+"""Drives shared-fs-job on the hosts of scripts/shared-fs-cluster. h5py checks its files."""
 
 import contextlib
 import json
