@@ -12,14 +12,17 @@ class AgreeingGroup final : public Group {
   explicit AgreeingGroup(Group& inner) : Group(inner.rank(), inner.size()), inner_(inner) {}
 
   void broadcast_bytes(std::span<char> bytes, int root) override {
+    make_room(bytes.size());
     before_collective();
     inner_.broadcast_bytes(bytes, root);
   }
   void all_reduce(std::span<std::uint64_t> numbers, Reduction reduction) override {
+    make_room(numbers.size_bytes());
     before_collective();
     inner_.all_reduce(numbers, reduction);
   }
   void all_to_all(std::span<std::uint64_t> numbers) override {
+    make_room(2 * numbers.size_bytes());
     before_collective();
     inner_.all_to_all(numbers);
   }
@@ -27,6 +30,7 @@ class AgreeingGroup final : public Group {
     inner_.send_receive(sends, receives);
   }
   void close() override {}
+  void make_room(std::size_t bytes) override { inner_.make_room(bytes); }
   void throw_if_abandoned() const override { inner_.throw_if_abandoned(); }
   Group& for_agreement() override { return inner_; }
   [[nodiscard]] const CollectiveIo* collective_io() const override {

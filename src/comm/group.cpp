@@ -126,7 +126,8 @@ std::vector<std::string_view> Group::exchange(std::span<const std::string_view> 
   sizes[self] = 0;
   all_to_all(sizes);
 
-  char* free_space = storage.reserve(std::reduce(sizes.begin(), sizes.end()));
+  std::size_t bytes = std::reduce(sizes.begin(), sizes.end());
+  char* free_space = storage.reserve(bytes);
   std::vector<std::string_view> incoming(outgoing.size());
   std::vector<Message> sends;
   std::vector<Message> receives;
@@ -137,8 +138,10 @@ std::vector<std::string_view> Group::exchange(std::span<const std::string_view> 
     free_space += sizes[at];
     if (at != self && !outgoing[at].empty()) {
       sends.push_back({peer, const_cast<char*>(outgoing[at].data()), outgoing[at].size()});
+      bytes += outgoing[at].size();
     }
   }
+  make_room(bytes);
   before_collective();
   send_receive(sends, receives);
   incoming[self] = outgoing[self];

@@ -53,6 +53,9 @@ class Group {
   /// Only the peers take part. Between two ranks, messages match in order, and in size.
   virtual void send_receive(std::span<const Message> sends, std::span<const Message> receives) = 0;
   virtual void close() = 0;
+  /// Local. Takes what memory the next call needs to move so many bytes, since a rank that finds
+  /// none inside a collective can tell nobody.
+  virtual void make_room(std::size_t /*bytes*/) {}
 
   /// Begins a public call, and returns when all ranks have. If they are in different calls, this
   /// throws the same UsageError on all, now and at each later call.

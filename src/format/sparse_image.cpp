@@ -40,10 +40,11 @@ struct SparseImage::Driver {
                       std::size_t size, const void* bytes) {
     try {
       of(file).image->write({address, address + size}, static_cast<const char*>(bytes));
-      return 0;
     } catch (const std::bad_alloc&) {
-      return -1;
+      // Kept from HDF5, which would never close the file.
+      of(file).image->lacked_memory_ = true;
     }
+    return 0;
   }
 
   static H5FD_class_t describe() {
@@ -97,6 +98,11 @@ SparseImage::SparseImage() {
 void SparseImage::attach(hid_t access_list) {
   const Driver::Settings settings{this};
   h5::check(H5Pset_driver(access_list, driver_, &settings), "choose a file driver");
+}
+
+const std::vector<Range>& SparseImage::written() const {
+  if (lacked_memory_) throw std::bad_alloc();
+  return written_;
 }
 
 void SparseImage::read(Range range, char* out) const {

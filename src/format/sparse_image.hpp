@@ -23,8 +23,8 @@ class SparseImage {
   void attach(hid_t access_list);
 
   [[nodiscard]] std::uint64_t size() const { return size_; }
-  /// In the order of writing.
-  [[nodiscard]] const std::vector<Range>& written() const { return written_; }
+  /// In the order of writing. Throws std::bad_alloc if a write has found no memory.
+  [[nodiscard]] const std::vector<Range>& written() const;
   /// Zeros where nothing was written.
   void read(Range range, char* out) const;
 
@@ -38,6 +38,7 @@ class SparseImage {
   std::unordered_map<std::uint64_t, std::array<char, page_bytes>> pages_;
   std::vector<Range> written_;
   std::uint64_t size_ = 0;
+  bool lacked_memory_ = false;
 };
 
 }  // namespace relight::detail

@@ -99,7 +99,8 @@ class DatasetMover {
                   access_list(mpi_file_)),
           H5Fclose, "open the file");
     });
-    move_in_place();
+    // A rank that left alone would close the file alone, which is collective.
+    agreeing(group_, [&](Group& /*the same ranks*/) { move_in_place(); });
     together([&] { dataset_->close(); });
     together([&] { file_.close(); });
   }
@@ -185,16 +186,18 @@ class DatasetMover {
 void move_windows(Group& group, MpiFile& file, Transfer& transfer) {
   const auto move_round = [&](std::span<const Window> round, const Window* own, char* bytes,
                               Outcome& outcome) {
-    outcome.agree(group);
     std::size_t calls = 0;
     for (const Window& window : round) calls = std::max(calls, window.extents().size());
     const std::vector<Range> extents = own != nullptr ? own->extents() : std::vector<Range>();
+    outcome.agree(group);
     for (const Range& extent : extents)
       file.move(extent, bytes + (extent.begin - extents[0].begin));
     for (std::size_t call = extents.size(); call < calls; ++call) file.move({}, nullptr);
   };
   try {
-    move_aggregated(group, static_cast<std::size_t>(group.size()), move_round, nullptr, transfer);
+    agreeing(group, [&](Group& ranks) {
+      move_aggregated(ranks, static_cast<std::size_t>(ranks.size()), move_round, nullptr, transfer);
+    });
   } catch (const Error&) {
     file.close();  // all ranks are here
     throw;

@@ -111,6 +111,7 @@ class BackgroundGroup final : public Group {
   }
 
   void close() override { MPI_Comm_free(&comm_); }
+  void make_room(std::size_t bytes) override { reserve(bytes); }
   void throw_if_abandoned() const override { worker_.throw_if_abandoned(); }
 
  private:

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <memory>
 
 #include "base/text.hpp"
 #include "relight/error.hpp"
@@ -41,10 +42,8 @@ std::string encode_key(const std::string& key, Dialect dialect) {
   return key.starts_with('$') && dialect == Dialect::tagged ? "$" + key : key;
 }
 
-Json encode(const Value& value, Dialect dialect) {
+Json encode_scalar(const Value& value) {
   switch (value.type()) {
-    case Value::Type::null:
-      return nullptr;
     case Value::Type::boolean:
       return value.boolean();
     case Value::Type::integer:
@@ -56,18 +55,36 @@ Json encode(const Value& value, Dialect dialect) {
       return tagged("$text", to_hex(value.string()));
     case Value::Type::bytes:
       return tagged("$bytes", to_hex(std::string(value.bytes().begin(), value.bytes().end())));
-    case Value::Type::list: {
-      Json array = Json::array();
-      for (const Value& item : value.list()) array.push_back(encode(item, dialect));
-      return array;
-    }
-    case Value::Type::map:
-      break;
+    default:
+      return nullptr;
   }
-  Json object = Json::object();
-  for (const auto& [key, item] : value.map())
-    object[encode_key(key, dialect)] = encode(item, dialect);
-  return object;
+}
+
+void encode(const Value& value, Dialect dialect, Json& json) {
+  if (value.type() == Value::Type::list) {
+    json = Json::array();
+    for (const Value& item : value.list()) encode(item, dialect, json.emplace_back());
+  } else if (value.type() == Value::Type::map) {
+    json = Json::object();
+    for (const auto& [key, item] : value.map())
+      encode(item, dialect, json[encode_key(key, dialect)]);
+  } else {
+    json = encode_scalar(value);
+  }
+}
+
+/// Json's destructor makes a list of all items, and ends the process if there is no memory for it.
+void take_apart(Json* json) {
+  if (!json->is_structured()) return;
+  for (Json& item : *json) take_apart(&item);
+  json->clear();
+}
+
+std::string dump(const Value& value, Dialect dialect, int indent = -1, bool only_ascii = false) {
+  Json json;
+  const std::unique_ptr<Json, decltype(&take_apart)> guard(&json, take_apart);
+  encode(value, dialect, json);
+  return json.dump(indent, ' ', only_ascii);
 }
 
 std::string decode_hex(std::string_view hex) {
@@ -197,7 +214,7 @@ class ValueBuilder final : public Json::json_sax_t {
 
 void check_nesting(const Value& value) { check_nesting(value, 0); }
 
-std::string to_json(const Value& value) { return encode(value, Dialect::tagged).dump(); }
+std::string to_json(const Value& value) { return dump(value, Dialect::tagged); }
 
 Value from_json(std::string_view text) {
   try {
@@ -208,15 +225,13 @@ Value from_json(std::string_view text) {
 }
 
 std::string to_plain_json(const Value& value, int indent) {
-  const std::string text = encode(value, Dialect::plain).dump(indent);
+  const std::string text = dump(value, Dialect::plain, indent);
   // JSON lets some characters stand that a terminal would act on.
   const auto is_printable = [](std::string line) {
     std::erase(line, '\n');
     return printable(line) == line;
   };
-  return is_printable(text)
-             ? text
-             : encode(value, Dialect::plain).dump(indent, ' ', /*ensure_ascii=*/true);
+  return is_printable(text) ? text : dump(value, Dialect::plain, indent, /*only_ascii=*/true);
 }
 
 Value from_plain_json(std::string_view text) { return ValueBuilder::parse(text, Dialect::plain); }
