@@ -120,7 +120,7 @@ void Save::open(Group& group) {
                                          options_.tuning, Fingerprint{report_.file_bytes});
     file_->leave_pages_to_root(write_plan_->metadata());
     report_.io = file_->io();
-    write_plan_->route_regions(report_.io);
+    write_plan_->route_regions(file_->routed_like());
     pieces_ = write_plan_->own_pieces(compared_);
     unwritten_ = write_plan_->regions().all;
     crcs_.resize(unwritten_.size());

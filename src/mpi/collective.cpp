@@ -183,7 +183,7 @@ class DatasetMover {
 };
 
 /// Moves all other regions by windows, whose cost does not depend on how many tensors they hold.
-void move_windows(Group& group, MpiFile& file, Transfer& transfer) {
+void move_windows(Group& group, std::size_t aggregators, MpiFile& file, Transfer& transfer) {
   const auto move_round = [&](std::span<const Window> round, const Window* own, char* bytes,
                               Outcome& outcome) {
     std::size_t calls = 0;
@@ -196,7 +196,7 @@ void move_windows(Group& group, MpiFile& file, Transfer& transfer) {
   };
   try {
     agreeing(group, [&](Group& ranks) {
-      move_aggregated(ranks, static_cast<std::size_t>(ranks.size()), move_round, nullptr, transfer);
+      move_aggregated(ranks, aggregators, move_round, nullptr, transfer);
     });
   } catch (const Error&) {
     file.close();  // all ranks are here
@@ -207,14 +207,15 @@ void move_windows(Group& group, MpiFile& file, Transfer& transfer) {
 
 }  // namespace
 
-void MpiIo::move(Group& group, const File& file, const IoTuning& tuning, Transfer& transfer) const {
+void MpiIo::move(Group& group, std::size_t aggregators, const File& file, const IoTuning& tuning,
+                 Transfer& transfer) const {
   const auto has = [&](Route route) {
     return std::ranges::count(transfer.regions(), route, &Region::route) > 0;
   };
   if (!has(Route::in_place) && !has(Route::aggregated)) return;
   MpiFile mpi_file(group, comm_, file, tuning, transfer.writing());
   if (has(Route::in_place)) DatasetMover(group, mpi_file, transfer).run();
-  move_windows(group, mpi_file, transfer);
+  move_windows(group, aggregators, mpi_file, transfer);
 }
 
 void MpiIo::check_hints(const IoTuning& tuning) const {

@@ -13,6 +13,7 @@
 #include "comm/agreement.hpp"
 #include "store/directory.hpp"
 #include "transfer/collective_io.hpp"
+#include "transfer/plan.hpp"
 #include "transfer/posix_mover.hpp"
 #include "transfer/settings.hpp"
 
@@ -55,6 +56,10 @@ SharedFile::SharedFile(Group& group, std::filesystem::path path, Direction direc
   if (automatic && group.is_root()) log_choice_once(direction, io_);
   if (direction == Direction::write && io_ == Io::direct)
     paging_.page_bytes = exclusive_bytes(site);
+  // MPI-IO would let hosts take turns at a part that large, and each turn takes seconds.
+  has_one_writer_ = direction == Direction::write && io_ == Io::collective &&
+                    exclusive_bytes(site) > window_bytes;
+  if (has_one_writer_) tuning_.hints.emplace("cb_nodes", "1");
 }
 
 void SharedFile::open_late(Direction direction, Fingerprint& fingerprint, bool unseen,
@@ -96,18 +101,21 @@ bool SharedFile::try_open(Direction direction, const Fingerprint& fingerprint) {
   return false;
 }
 
+std::size_t SharedFile::aggregators() const {
+  return static_cast<std::size_t>(routed_like() == Io::gather ? 1 : group_.size());
+}
+
 void SharedFile::move(Transfer& transfer) {
   if (io_ == Io::collective && file_) {
-    group_.collective_io()->move(group_, *file_, tuning_, transfer);
+    group_.collective_io()->move(group_, aggregators(), *file_, tuning_, transfer);
   } else {
     move_plainly(transfer);
   }
 }
 
 void SharedFile::move_plainly(Transfer& transfer) {
-  const auto aggregators = static_cast<std::size_t>(io_ == Io::gather ? 1 : group_.size());
   move_with_posix(group_,
-                  {aggregators, tuning_.threads, on_one_host_ && io_ != Io::gather, paging_},
+                  {aggregators(), tuning_.threads, on_one_host_ && io_ != Io::gather, paging_},
                   file_ ? &*file_ : nullptr, transfer);
 }
 

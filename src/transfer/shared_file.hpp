@@ -29,6 +29,8 @@ class SharedFile {
 
   /// Never `automatic`.
   [[nodiscard]] Io io() const { return io_; }
+  /// The mode whose routes the regions must take.
+  [[nodiscard]] Io routed_like() const { return has_one_writer_ ? Io::gather : io_; }
   [[nodiscard]] Group& group() const { return group_; }
 
   /// Whether writes can go wrong without an error: OMPIO reports success when one of its
@@ -58,6 +60,7 @@ class SharedFile {
   void open_late(Direction direction, Fingerprint& fingerprint, bool unseen,
                  std::chrono::milliseconds timeout, bool may_gather);
   bool try_open(Direction direction, const Fingerprint& fingerprint);
+  [[nodiscard]] std::size_t aggregators() const;
 
   Group& group_;
   std::filesystem::path path_;
@@ -65,6 +68,7 @@ class SharedFile {
   IoTuning tuning_;
   Paging paging_;
   bool on_one_host_ = false;
+  bool has_one_writer_ = false;
   std::optional<File> file_;
 };
 

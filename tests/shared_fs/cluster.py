@@ -127,9 +127,9 @@ class Job:
     def send(self, command):
         print(command, file=self.launcher.stdin, flush=True)
 
-    def answer(self):
+    def answer(self, may_end=False):
         line = self.lines.get(timeout=PATIENCE)
-        assert line is not None, f"the job has ended:\n{self.log()}"
+        assert line is not None or may_end, f"the job has ended:\n{self.log()}"
         return line
 
     def ask(self, command):

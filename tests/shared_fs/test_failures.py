@@ -37,7 +37,11 @@ def test_a_server_that_is_killed_amid_tensor_bytes_costs_at_most_that_save(run, 
                 answer = job.answer()
                 assert "file server" in answer["error"], answer
         if FILE_SYSTEM != "gluster":
-            answer = job.answer()
+            answer = job.answer(may_end=io == "collective")
+        if answer is None:
+            # On NFS, Open MPI writes under locks, and a rank may never return from a lost one.
+            assert "has hung" in job.log() and steps_in(run) == [1]
+            return
         assert steps_in(run) == ([1] if "error" in answer else [1, 2])
         assert job.ask("step")["saved"] == 3
         assert job.ask("finish") == {"status": 0}

@@ -30,6 +30,8 @@ def test_a_run_goes_on_with_other_ranks_and_another_first_host(run, io, backgrou
             assert all("world size was" in line or "reserve space" in line for line in warnings)
         if io in ("auto", "direct") and FILE_SYSTEM != "moosefs":  # whose chunks are larger
             assert min(written) > sum(written) / ranks / 3
+        if io == "collective" and FILE_SYSTEM == "moosefs":
+            assert not any(written[1:])
         assert steps_in(run) == [step + 1, step + 2]
         assert leftovers(run) == []
         assert list(run.glob("*lock*")) == [run / "lock"]
