@@ -223,8 +223,8 @@ SaveReport save(const Communicator& comm, const std::filesystem::path& path, con
                                      const State& state, const SaveOptions& options = {},
                                      const Background& background = {});
 
-/// Restores `state` from `path`. The call is collective, and every rank passes the same path and
-/// options.
+/// Restores `state` from `path`, which is a file, or `RUN`, `RUN@best` and the like, as for
+/// `find_checkpoint`. The call is collective, and every rank passes the same path and options.
 ///
 /// Names, types, shapes and the world size are checked before anything changes, and a mismatch is
 /// an IncompatibleError. Tensors are then filled and verified, and values and generators are set

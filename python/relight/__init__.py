@@ -6,6 +6,9 @@ from ._data.sampler import Sampler
 from ._data.streams import StreamBatches, Streams
 from ._errors import CallbackError, DamagedError, Error, IncompatibleError, IoError, UsageError
 from ._launch.world import rank, world_size
+from ._read.file import CheckpointFile
+from ._read.file import open as open
+from ._read.tensor import LazyTensor
 from ._run.checkpoint import PendingSave, load, save, save_async
 from ._run.config import Config
 from ._run.convert import convert
@@ -18,9 +21,11 @@ from ._state.wrappers import PerRank, Renamed, Shard
 
 __version__ = _core.version
 
+# Without `open`, which a star would put in the place of Python's own.
 __all__ = [
     "Background",
     "CallbackError",
+    "CheckpointFile",
     "Config",
     "DamagedError",
     "DataLoader",
@@ -30,6 +35,7 @@ __all__ = [
     "IoError",
     "IoTuning",
     "Keep",
+    "LazyTensor",
     "LoadReport",
     "PendingSave",
     "PerRank",

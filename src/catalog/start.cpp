@@ -52,6 +52,11 @@ Address Address::parse(const std::string& name) {
   return {name.substr(0, at), Start::parse(choice)};
 }
 
+bool is_worth_finding_again(const std::string& name, const std::filesystem::path& file,
+                            int attempt) {
+  return attempt < 10 && file != name && !is_present(file);
+}
+
 std::vector<const Checkpoint*> require_candidates(const Catalog& catalog, const Start& start,
                                                   const Ranking& ranking) {
   if (catalog.live.empty()) {

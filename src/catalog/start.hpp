@@ -19,6 +19,11 @@ struct Address {
   static Address parse(const std::string& name);
 };
 
+/// Whether `file`, which `name` stood for, could not be read because a running job has deleted it
+/// since. Attempts count from 1, and are limited.
+bool is_worth_finding_again(const std::string& name, const std::filesystem::path& file,
+                            int attempt);
+
 /// The live checkpoints that `start` allows, in the order to try. Empty only if the run has never
 /// saved; else throws an error that says why there is none.
 std::vector<const Checkpoint*> require_candidates(const Catalog& catalog, const Start& start,

@@ -5,7 +5,6 @@
 #include "base/clock.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
-#include "checkpoint/check_mode.hpp"
 #include "checkpoint/checkpointer.hpp"
 #include "checkpoint/load_report.hpp"
 #include "checkpoint/save.hpp"
@@ -15,8 +14,7 @@
 #include "state/names.hpp"
 #include "transfer/settings.hpp"
 
-namespace relight {
-namespace detail {
+namespace relight::detail {
 namespace {
 
 /// Returns the options with the environment's settings filled in.
@@ -135,16 +133,4 @@ Loaded load_file(Group& group, const std::filesystem::path& path, const State& s
   return loaded;
 }
 
-}  // namespace detail
-
-LoadReport load(const Communicator& comm, const std::filesystem::path& path, State& state,
-                const LoadOptions& options) {
-  return detail::with_group(comm, detail::Call::Kind::load, [&](detail::Group& group) {
-    std::set<std::string> overwritten;
-    // The file that a check has put elsewhere may still be in flight.
-    detail::Checkpointer::of(state).wait(group);
-    return detail::load_file(group, detail::path_to_load(path), state, options, overwritten).report;
-  });
-}
-
-}  // namespace relight
+}  // namespace relight::detail

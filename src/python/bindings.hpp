@@ -12,6 +12,7 @@ void bind_devices(nb::module_& module);
 void bind_entries(nb::module_& module);
 void bind_generators(nb::module_& module);
 void bind_checkpoints(nb::module_& module);
+void bind_files(nb::module_& module);
 void bind_runs(nb::module_& module);
 void bind_data(nb::module_& module);
 void bind_workers(nb::module_& module);

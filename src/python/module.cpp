@@ -39,6 +39,7 @@ void bind_all(nb::module_& module) {
   bind_workers(module);
   bind_entries(module);
   bind_checkpoints(module);
+  bind_files(module);
   bind_generators(module);
   bind_runs(module);
 }

@@ -162,7 +162,7 @@ def test_the_reference_has_every_keyword_of_python():
     relight = pytest.importorskip("relight")
     reference = (ROOT / "docs/reference.md").read_text()
     calls = [relight.Run, relight.Run.resume, relight.save, relight.save_async, relight.load]
-    calls += [relight.DataLoader, relight.Sampler, relight.Streams, relight.convert]
+    calls += [relight.DataLoader, relight.Sampler, relight.Streams, relight.convert, relight.open]
     arguments = [one for call in calls for one in inspect.signature(call).parameters.values()]
     keywords = {one.name for one in arguments if one.kind is one.KEYWORD_ONLY}
     assert {name for name in keywords if f"`{name}`" not in reference} == set()

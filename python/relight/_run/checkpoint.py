@@ -224,6 +224,8 @@ def load(
 ) -> LoadReport | dict[str, Any]:
     """Restores the objects of `state` in place, and the process's generators. Collective.
 
+    `path` is a file, or RUN, RUN@best, RUN@permanent or RUN@1200.
+
     Without `state`, returns what the file holds, whole and on the host, and sets no generator.
     That is local, unless `comm` is given.
     """
@@ -231,7 +233,7 @@ def load(
         raise UsageError("`only` names nothing")
     options = for_core(only=only, renames=renames, verify=verify, io=io, tuning=tuning)
     if state is None:
-        _wait_for_saves_to(path)
+        wait_for_saves_to(path)
         register_frameworks()
         with contextlib.nullcontext() if comm else local_errors():
             return _read_whole(os.fsencode(path), communicator(comm or "self"), options)
@@ -243,7 +245,7 @@ def load(
         return LoadReport(**with_path(_core.load(ranks, os.fsencode(path), core, options)))
 
 
-def _wait_for_saves_to(path: Path) -> None:
+def wait_for_saves_to(path: Path) -> None:
     """A local load would else find the file that a save in flight is to replace."""
     for (_, ranks), memory in _memories.items():
         pending = memory.pending
