@@ -9,7 +9,7 @@
 // `run` is a run's directory. `checkpoint` is `RUN`, `RUN@best`, `RUN@1200` or a file.
 namespace relight::cli {
 
-Result list_run(const std::string& run);
+Result list_run(const std::string& run, bool plot);
 Result show_checkpoint(const std::string& checkpoint);
 Result show_history(const std::string& run);
 Result verify(const std::string& checkpoint, bool all);

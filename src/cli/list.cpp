@@ -1,5 +1,6 @@
 #include "base/text.hpp"
 #include "catalog/retention.hpp"
+#include "cli/chart.hpp"
 #include "cli/commands.hpp"
 #include "store/directory.hpp"
 
@@ -61,7 +62,7 @@ Catalog open_run(const std::string& run) {
   return catalog;
 }
 
-Result list_run(const std::string& run) {
+Result list_run(const std::string& run, bool plot) {
   const Catalog catalog = open_run(run);
   const auto reasons = reasons_to_keep(catalog.live, catalog.policy());
   Value::List checkpoints;
@@ -82,6 +83,7 @@ Result list_run(const std::string& run) {
     result.json[side] = count;
     if (count > 0) result.lines.push_back(cat(count, " in ", side, '/'));
   }
+  if (plot) add_charts(result, catalog);
   return result;
 }
 

@@ -5,6 +5,8 @@
 #include "base/failure.hpp"
 #include "base/text.hpp"
 #include "cli/commands.hpp"
+#include "format/hdf5.hpp"
+#include "mpi/version.hpp"
 #include "state/json.hpp"
 
 namespace relight::cli {
@@ -17,10 +19,20 @@ that step) or a file.
 Exit status: 0 fine; 1 damaged, different, or would not resume; 2 wrong usage;
 3 could not read or change something; 4 whole, but with NaN or infinities.)";
 
+std::string version() {
+#ifdef RELIGHT_WITHOUT_MPI
+  const std::string build = "without MPI, with serial";
+#else
+  const std::string build = detail::cat("with ", detail::mpi_library_version(), " and parallel");
+#endif
+  return detail::cat(RELIGHT_VERSION, " (built ", build, " HDF5 ", H5_VERS_MAJOR, '.',
+                     H5_VERS_MINOR, '.', H5_VERS_RELEASE, ')');
+}
+
 class CommandLine {
  public:
   CommandLine() {
-    app_.set_version_flag("--version", RELIGHT_VERSION);
+    app_.set_version_flag("--version", version());
     app_.add_flag("--json", json_, "Print one JSON object");
     app_.require_subcommand(1)->footer(footer);
     add_readers();
@@ -54,8 +66,9 @@ class CommandLine {
   }
 
   void add_readers() {
-    add("ls", "List the checkpoints, and why each is kept", "RUN",
-        [this] { return list_run(operand_); });
+    add("ls", "List the checkpoints, and why each is kept", "RUN", [this] {
+      return list_run(operand_, plot_);
+    }).add_flag("--plot", plot_, "Draw the metrics by step, what is kept, and the restarts");
     add("show", "Show the tree of entries", "CHECKPOINT",
         [this] { return show_checkpoint(operand_); });
     add("log", "Show the run's history", "RUN", [this] { return show_history(operand_); });
@@ -184,6 +197,7 @@ class CommandLine {
   std::string operand_;
   std::string other_;
   bool all_ = false;
+  bool plot_ = false;
   std::vector<std::string> only_;
   WhyOptions why_;
   CheckOptions check_;

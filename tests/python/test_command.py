@@ -66,6 +66,31 @@ def test_it_needs_no_libtorch_and_has_help():
         assert "--json" in relight(command, "--help")
 
 
+def test_the_version_names_the_build():
+    assert f"and parallel HDF5 {h5py.version.hdf5_version})" in relight("--version")
+
+
+def test_ls_draws_the_metric_what_is_kept_and_the_restarts(run):
+    events = run / "events.jsonl"
+    start = {"version": 1, "event": "start", "time": "then", "step": 3}
+    by_hand = start | {"event": "save", "generation": "first"}
+    events.write_text(f"{events.read_text()}{json.dumps(start)}\n{json.dumps(by_hand)}\n")
+    chart = [line[12:] for line in relight("ls", run, "--plot").split("\n\n")[1].splitlines()[1:]]
+    marks = {
+        (round(column / 63 * 5), 9 - row): mark
+        for row, line in enumerate(chart)
+        for column, mark in enumerate(line)
+        if mark != " "
+    }
+    restart = {(3, row): "|" for row in range(10)}
+    assert marks == restart | {(1, 9): ".", (2, 0): "*", (3, 6): "o", (4, 3): "o"}
+    drawn = ask("ls", run, "--plot")
+    assert drawn["restarts"] == [3]
+    assert [save["step"] for save in drawn["saves"] if save["kept"]] == steps_of(run)
+    events.unlink()
+    assert "*" in relight("ls", run, "--plot").split("\n\n")[1]
+
+
 def test_ls_says_why_each_is_kept(run):
     shutil.copy(step_file(run, 2), run / "copy.h5")
     listing = ask("ls", run)
