@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
 project(relight VERSION 0.1.0 LANGUAGES C CXX)
 
-option(RELIGHT_WITH_MPI "Run on MPI's ranks; needs MPI and a parallel HDF5" ON)
+set(RELIGHT_WITH_MPI ON CACHE STRING "Run on MPI's ranks: ON, OFF, or AUTO if the HDF5 is parallel")
 option(RELIGHT_WITH_TORCH "Build relight::torch and the example; needs LibTorch" ON)
 option(RELIGHT_WITH_PYTHON "Build the Python package; needs nanobind" OFF)
 option(RELIGHT_BUILD_COMMANDS "Build relight and relight-bench; needs CLI11" ${PROJECT_IS_TOP_LEVEL})
@@ -19,10 +19,6 @@ set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-
-if(RELIGHT_WITH_PYTHON AND NOT RELIGHT_WITH_MPI)
-  message(FATAL_ERROR "The Python package needs RELIGHT_WITH_MPI.")
-endif()
 
 include(cmake/cuda.cmake)
 include(cmake/dependencies.cmake)

@@ -13,16 +13,20 @@ FS ?= gluster
 
 # Tests have more ranks than cores. One that yields while it waits stays runnable, and so takes a
 # core from those that have work. Benchmarks keep Open MPI's default.
-test test-slurm test-sanitized test-system test-packages test-shared-fs test-nfs torture \
-  torture-shared-fs: \
+test test-slurm test-sanitized test-system test-packages test-wheel test-shared-fs test-nfs \
+  torture torture-shared-fs: \
   export OMPI_MCA_threads_pthreads_yield_strategy = nanosleep
 
-.PHONY: build toolchain test test-slurm test-sanitized test-system test-packages test-weights \
+.PHONY: build wheel toolchain test test-slurm test-sanitized test-system test-packages test-weights \
   test-programs test-shared-fs test-nfs torture torture-shared-fs lint format demo bench \
-  bench-shared-fs clean
+  test-wheel bench-shared-fs bench-wheel clean
 
 build: build/build.ninja
 	@$(ENV) cmake --build build --parallel $(JOBS)
+
+# For Python 3.12 and later. An older PYTHON_VERSION gets a wheel of its own.
+wheel:
+	scripts/build-wheel $(PYTHON_VERSION)
 
 toolchain:
 	@scripts/create-toolchain
@@ -62,6 +66,9 @@ test-system: build
 test-packages: build
 	$(ENV) python -m pytest -q tests/packages
 
+test-wheel: build
+	$(ENV) scripts/with-wheel "$(CURDIR)/scripts/test-wheel"
+
 # transformers stays apart from the toolchain's packages.
 test-weights: build
 	$(ENV) python -m pip install --quiet --upgrade --target build/transformers transformers
@@ -89,6 +96,9 @@ bench: build/build.ninja
 
 bench-shared-fs: build
 	$(ENV) scripts/on-shared-fs $(FS) python benchmarks/shared_fs.py
+
+bench-wheel: build
+	$(ENV) scripts/with-wheel python "$(CURDIR)/benchmarks/wheel.py"
 
 lint: build/build.ninja
 	$(ENV) scripts/lint $(JOBS)

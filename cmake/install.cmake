@@ -3,6 +3,9 @@ if(SKBUILD)
   install(TARGETS relight_python DESTINATION relight)
   install(TARGETS relight DESTINATION ${SKBUILD_SCRIPTS_DIR})
   install(PROGRAMS slurm/relight-requeue DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  if(RELIGHT_NOTICES)  # of the libraries that scripts/build-wheel bundles
+    install(DIRECTORY ${RELIGHT_NOTICES}/ DESTINATION ${SKBUILD_METADATA_DIR}/licenses)
+  endif()
   return()
 endif()
 

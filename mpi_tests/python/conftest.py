@@ -9,7 +9,10 @@ from pathlib import Path
 import pytest
 import torch.distributed as dist
 
+import relight
+
 UNDER_TORCHRUN = "TORCHELASTIC_RUN_ID" in os.environ
+HAS_MPI_IO = relight._core.has_mpi and not UNDER_TORCHRUN
 
 
 class Job:
@@ -71,6 +74,6 @@ def path(directory):
     return directory / "state.h5"
 
 
-@pytest.fixture(params=["direct", "gather"] + ([] if UNDER_TORCHRUN else ["collective"]))
+@pytest.fixture(params=["direct", "gather"] + (["collective"] if HAS_MPI_IO else []))
 def io(request):
     return request.param

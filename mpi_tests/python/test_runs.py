@@ -18,7 +18,10 @@ import relight
 def test_the_whole_job_takes_part_by_the_launchers_own_means(path):
     assert (relight.rank(), relight.world_size()) == (dist.get_rank(), 4)
     assert relight.world_size("self") == 1
-    if "TORCHELASTIC_RUN_ID" in os.environ:
+    if not relight._core.has_mpi:
+        with pytest.raises(relight.UsageError, match="needs a source build"):
+            relight.save(path, {}, io="collective")
+    elif "TORCHELASTIC_RUN_ID" in os.environ:
         with pytest.raises(relight.UsageError, match="needs an MPI communicator"):
             relight.save(path, {}, io="collective")
     else:

@@ -3,36 +3,14 @@
 #include <array>
 #include <exception>
 
-#include "base/host.hpp"
 #include "base/text.hpp"
+#include "comm/launcher.hpp"
 #include "mpi/group.hpp"
 #include "mpi/version.hpp"
 
 namespace relight {
 namespace detail {
 namespace {
-
-/// Each of them would take itself for rank 0, and train alone.
-void refuse_worlds_of_one() {
-  int world_size = 0;
-  MPI_Comm_size(MPI_COMM_WORLD, &world_size);
-  if (world_size > 1 || environment_variable("RELIGHT_TASK_FARM") == "1") return;
-  const auto refuse = [](const char* count, std::string_view launcher, std::string_view advice) {
-    const std::int64_t tasks = parse_integer(environment_variable(count)).value_or(1);
-    if (tasks <= 1) return;
-    throw UsageError(cat(launcher, " started ", tasks, " tasks, but each is an MPI world of one. ",
-                         advice,
-                         " If the tasks are meant to be separate jobs, set RELIGHT_TASK_FARM=1."));
-  };
-  // Open MPI 4 starts a PMIx server of its own for a process that has none.
-  if (environment_variable("PMIX_RANK").empty() ||
-      environment_variable("OMPI_MCA_ess") == "singleton")
-    refuse("SLURM_STEP_NUM_TASKS", "srun", "Launch with `srun --mpi=pmix` or mpirun.");
-  for (const char* count : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"})
-    refuse(count, "mpirun", cat("Use the one of ", mpi_library_version(), '.'));
-  if (!environment_variable("TORCHELASTIC_RUN_ID").empty())
-    refuse("WORLD_SIZE", "torchrun", "Only Python programs can do without MPI's launcher.");
-}
 
 bool mpi_was_initialized() {
   int initialized = 0;
@@ -84,7 +62,9 @@ Communicator::Communicator(MPI_Comm comm) {
   if (is_inter != 0) throw UsageError("an intercommunicator must be merged first");
   detail::check_mpi(MPI_Comm_rank(comm, &rank_), "MPI_Comm_rank");
   detail::check_mpi(MPI_Comm_size(comm, &size_), "MPI_Comm_size");
-  detail::refuse_worlds_of_one();
+  int world_size = 0;
+  MPI_Comm_size(MPI_COMM_WORLD, &world_size);
+  if (world_size == 1) detail::refuse_worlds_of_one(detail::mpi_library_version());
   open_ = [comm] { return detail::open_mpi_group(comm); };
 }
 

@@ -4,9 +4,15 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind 2.4 CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-nanobind_add_module(relight_python NB_SUPPRESS_WARNINGS ${sources})
+if(SKBUILD_SABI_COMPONENT)
+  nanobind_add_module(relight_python NB_SUPPRESS_WARNINGS STABLE_ABI ${sources})
+  set(nanobind_library nanobind-static-abi3)
+else()
+  nanobind_add_module(relight_python NB_SUPPRESS_WARNINGS ${sources})
+  set(nanobind_library nanobind-static)
+endif()
 # nanobind's own sources are not ours to be strict with.
-set_target_properties(nanobind-static PROPERTIES COMPILE_OPTIONS "-w;-fno-strict-aliasing" UNITY_BUILD OFF)
+set_target_properties(${nanobind_library} PROPERTIES COMPILE_OPTIONS "-w;-fno-strict-aliasing" UNITY_BUILD OFF)
 target_include_directories(relight_python PRIVATE ..)
 target_compile_definitions(relight_python PRIVATE RELIGHT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(relight_python PRIVATE relight::core)

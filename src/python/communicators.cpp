@@ -6,9 +6,13 @@
 
 #include "base/text.hpp"
 #include "base/worker.hpp"
-#include "mpi/group.hpp"
+#include "comm/launcher.hpp"
 #include "python/bindings.hpp"
 #include "relight/run.hpp"
+
+#ifndef RELIGHT_WITHOUT_MPI
+#include "mpi/group.hpp"
+#endif
 
 namespace relight::python {
 namespace {
@@ -20,10 +24,10 @@ nb::object memory_of(void* data, std::size_t bytes) {
                                            PyBUF_WRITE));
 }
 
-/// Ranks that a Python object connects: see `relight._launch.gloo`.
+/// Ranks that a Python object connects: see `gloo` and `mpi` in `relight._launch`.
 class ChannelGroup final : public Group {
  public:
-  ChannelGroup(int rank, int size, Held channel, const detail::Worker* worker = nullptr)
+  ChannelGroup(int rank, int size, Held channel, detail::Worker* worker = nullptr)
       : Group(rank, size), channel_(std::move(channel)), worker_(worker) {}
 
   void broadcast_bytes(std::span<char> bytes, int root) override {
@@ -63,9 +67,12 @@ class ChannelGroup final : public Group {
   }
 
   std::unique_ptr<Group> for_background(detail::Worker& worker) override {
-    Held channel;
-    checked([&] { channel = hold(call("for_background")); });
-    return std::make_unique<ChannelGroup>(rank(), size(), std::move(channel), &worker);
+    std::unique_ptr<ChannelGroup> group;
+    checked([&] {
+      group = std::make_unique<ChannelGroup>(rank(), size(), hold(call("for_background")), &worker);
+      group->allows_threads_ = nb::cast<bool>(group->channel_->attr("allows_threads"));
+    });
+    return group;
   }
 
   void throw_if_abandoned() const override {
@@ -97,49 +104,87 @@ class ChannelGroup final : public Group {
     }
   }
 
-  /// In the background, `start` gives a function that waits for a moment and says whether the
-  /// call is done. It touches the memory only then, so the call can be abandoned.
+  /// In the background, `start` gives a function that says whether the call is done, after a moment
+  /// at most. It touches the memory only then, so the call can be abandoned.
   void complete(const std::function<nb::object()>& start) const {
-    Held is_done;
-    checked([&] { is_done = hold(start()); });
-    for (bool done = worker_ == nullptr; !done;) {
-      throw_if_abandoned();
-      checked([&] { done = nb::cast<bool>((*is_done)()); });
+    if (worker_ == nullptr) {
+      checked([&] { start(); });
+      return;
     }
+    Held is_done;
+    std::exception_ptr error;
+    const detail::Worker::Step step = [&] {
+      bool done = true;
+      try {
+        checked([&] {
+          if (!is_done) is_done = hold(start());
+          done = nb::cast<bool>((*is_done)());
+        });
+      } catch (const Error&) {
+        error = std::current_exception();
+      }
+      return done;
+    };
+    throw_if_abandoned();
+    allows_threads_ ? worker_->poll(step) : worker_->delegate(step);
+    if (error) std::rethrow_exception(error);
   }
 
   Held channel_;
-  const detail::Worker* worker_;
+  detail::Worker* worker_;
+  bool allows_threads_ = true;
   Held maximum_;
 };
 
+/// A rank that fails may be alone, and MPI_Finalize would make it wait for the others for ever.
+void at_orderly_exit(std::function<void()> finalize) {
+  static const pid_t owner = ::getpid();
+  ::on_exit(
+      [](int status, void* work) {
+        if ((status == 0 || status == Run::requeue_status) && ::getpid() == owner)
+          (*static_cast<std::function<void()>*>(work))();
+      },
+      new std::function(std::move(finalize)));
+}
+
+/// The addresses are those of MPI_Finalized and MPI_Finalize, since Python has ended by then.
+void finalize_mpi_at_exit(nb::handle ask_address, nb::handle finalize_address) {
+  const auto ask = reinterpret_cast<int (*)(int*)>(PyLong_AsVoidPtr(ask_address.ptr()));
+  const auto finalize = reinterpret_cast<int (*)()>(PyLong_AsVoidPtr(finalize_address.ptr()));
+  at_orderly_exit([ask, finalize] {
+    int was_finalized = 0;
+    ask(&was_finalized);
+    if (was_finalized == 0) finalize();
+  });
+}
+
+#ifndef RELIGHT_WITHOUT_MPI
 /// MPI runs from the first use until the process exits.
 Communicator mpi_world() {
   static int no_count = 0;
   static char** no_arguments = nullptr;
-  static std::unique_ptr<MpiSession> session;
-  if (!session) {
-    session = std::make_unique<MpiSession>(no_count, no_arguments);
-    static const pid_t owner = ::getpid();
-    // A rank that fails may be alone. MPI_Finalize would make it wait for the others for ever.
-    ::on_exit(
-        [](int status, void* /*unused*/) {
-          const bool in_order = status == 0 || status == Run::requeue_status;
-          if (!in_order || ::getpid() != owner) [[maybe_unused]]
-            auto* left = session.release();
-        },
-        nullptr);
+  static MpiSession* session = nullptr;
+  if (session == nullptr) {
+    session = new MpiSession(no_count, no_arguments);
+    at_orderly_exit([] { delete session; });
   }
   return MPI_COMM_WORLD;
 }
+#endif
 
 }  // namespace
 
 void bind_communicators(nb::module_& module) {
-  nb::class_<Communicator>(module, "Communicator")
-      .def_static("solo", &Communicator::solo)
-      .def_static("mpi_world", &mpi_world, WithoutGil())
-      .def_static("from_fortran", &detail::communicator_of_fortran)
+  module.def("finalize_mpi_at_exit", &finalize_mpi_at_exit);
+  module.def("refuse_worlds_of_one",
+             [](const Value& library) { detail::refuse_worlds_of_one(library.string()); });
+  nb::class_<Communicator> communicator(module, "Communicator");
+#ifndef RELIGHT_WITHOUT_MPI
+  communicator.def_static("mpi_world", &mpi_world, WithoutGil())
+      .def_static("from_fortran", &detail::communicator_of_fortran);
+#endif
+  module.attr("has_mpi") = nb::hasattr(communicator, "mpi_world");
+  communicator.def_static("solo", &Communicator::solo)
       .def_static("over",
                   [](nb::handle channel, int rank, int size) {
                     return Group::communicator(rank, size, [rank, size, held = hold(channel)] {

@@ -76,6 +76,12 @@ void settle_io_options(Group& group, Io& io, IoTuning& tuning, bool in_backgroun
   on_all(group, [&] {
     name_of(io);  // refuses an unknown mode
     const bool has_mpi_io = group.collective_io() != nullptr && !in_background;
+#ifdef RELIGHT_WITHOUT_MPI
+    if (io == Io::collective && !in_background) {
+      throw UsageError(
+          "io=collective needs a source build of Relight, with MPI and a parallel HDF5");
+    }
+#endif
     if (io == Io::collective && !has_mpi_io) {
       throw UsageError(
           in_background

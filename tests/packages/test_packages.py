@@ -76,8 +76,8 @@ def test_fetch_content(tmp_path, repository):
     ]
 
 
-@pytest.mark.parametrize("source", ["sdist", "git"])
-def test_pip(tmp_path, repository, source):
+@pytest.mark.parametrize(("source", "hdf5"), [("sdist", "parallel"), ("git", "serial")])
+def test_pip(tmp_path, repository, source, hdf5):
     wanted = f"git+{repository.as_uri()}"
     if source == "sdist":
         call(sys.executable, "-m", "build", "--sdist", "--no-isolation", "-o", tmp_path, repository)
@@ -86,14 +86,20 @@ def test_pip(tmp_path, repository, source):
     call(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
     python = tmp_path / "venv/bin/python"
     settings = [f"--config-settings=cmake.define.{definition}" for definition in QUICKLY]
-    call(
-        sys.executable, "-m", "pip", "--python", python, "install", *settings, wanted, cwd=tmp_path
-    )
+    pip = [sys.executable, "-m", "pip", "--python", python, "install", *settings, wanted]
+    if hdf5 == "serial":
+        # The system's compiler and libraries, as on a machine that has no MPI.
+        call(ROOT / "scripts/install-system-packages")
+        hidden = ["-u", "CC", "-u", "CXX", "-u", "CMAKE_PREFIX_PATH", "PATH=/usr/bin:/bin"]
+        pip = ["env", *hidden, *pip, "-Ccmake.define.CMAKE_DISABLE_FIND_PACKAGE_MPI=ON"]
+    call(*pip, cwd=tmp_path)
+    assert f" {hdf5} HDF5" in call(tmp_path / "venv/bin/relight", "--version")
+    ranks = "2" if hdf5 == "parallel" else "1"
     state = "{'rank': relight.PerRank(relight.rank()), 'w': numpy.ones(3)}"
     code = f"import numpy, relight; relight.save('a.h5', {state})"
-    call(ROOT / "scripts/mpirun-local", "2", python, "-c", code, cwd=tmp_path)
+    call(ROOT / "scripts/mpirun-local", ranks, python, "-c", code, cwd=tmp_path)
     shown = call(tmp_path / "venv/bin/relight", "show", tmp_path / "a.h5")
-    assert "2 ranks" in shown and "float64[3]" in shown
+    assert f"{ranks} ranks" in shown and "float64[3]" in shown
     (package,) = tmp_path.glob("venv/lib/*/site-packages/relight")
     assert (package / "py.typed").exists() and (package / "_core.pyi").exists()
     assert (tmp_path / "venv/bin/relight-requeue").exists()

@@ -19,6 +19,8 @@ import relight
 from checkpoints import training_state
 from jobs import ROOT, probe, probe_job
 
+# The wheel has none, and these tests run against it too.
+HAS_MPI = relight._core.has_mpi
 TRAIN = [ROOT / "examples/train.py", "--data", ROOT / "examples/gpt.hpp", "--global-batch", 6]
 TRAIN += ["--steps", 14, "--save-every", 3, "model.layers=1"]
 
@@ -46,7 +48,10 @@ def children_of(process):
 
 @pytest.mark.parametrize(
     ("launcher", "ranks", "flags"),
-    [("torchrun", 3, ["--async"]), ("mpirun", 2, ["--fsdp", "--io", "collective"])],
+    [
+        ("torchrun", 3, ["--async"]),
+        ("mpirun", 2, ["--fsdp", "--io", "collective" if HAS_MPI else "auto"]),
+    ],
     ids=["ddp", "fsdp2"],
 )
 def test_a_killed_job_ends_with_the_same_bits(tmp_path, launcher, ranks, flags):
@@ -89,16 +94,16 @@ import sys, numpy, relight
 mine = numpy.full(2, relight.rank())
 shard = relight.Shard(mine, [2 * relight.world_size()], [2 * relight.rank()])
 relight.save_async(sys.argv[1], {"a": shard})
-assert not {"torch", "mpi4py"} & set(sys.modules)
+assert "torch" not in sys.modules and ("mpi4py" in sys.modules) != relight._core.has_mpi
 """
 
 
-def test_mpirun_needs_neither_torch_nor_mpi4py_and_the_last_save_is_finished(tmp_path):
+def test_mpirun_needs_no_torch_and_the_last_save_is_finished(tmp_path):
     done = job("mpirun", 3, "-c", WITHOUT_TORCH, tmp_path / "a.h5")
     assert done.returncode == 0, done.stderr
     assert relight.load(tmp_path / "a.h5")["a"].tolist() == [0, 0, 1, 1, 2, 2]
     needed = subprocess.check_output(["ldd", relight._core.__file__], text=True)
-    assert "libmpi" in needed and "libtorch" not in needed and "libc10" not in needed
+    assert ("libmpi" in needed) == HAS_MPI and "libtorch" not in needed and "libc10" not in needed
 
 
 def test_a_last_save_that_fails_fails_the_program(tmp_path):

@@ -107,6 +107,8 @@ class BackgroundChannel:
     Each method returns a function that waits for a moment, and says whether the call is done.
     """
 
+    allows_threads = True
+
     def __init__(self, channel: Channel, idle: list["BackgroundChannel"]) -> None:
         self._channel, self._idle = channel, idle
         self._jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()

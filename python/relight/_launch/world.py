@@ -1,12 +1,13 @@
 """Which ranks take part in a call."""
 
 import contextlib
+import ctypes
 import os
 import sys
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
-from .._core import Communicator
+from .._core import Communicator, finalize_mpi_at_exit, has_mpi
 from .._errors import Error, UsageError
 
 Comm: TypeAlias = Any
@@ -28,7 +29,11 @@ def communicator(comm: Comm) -> Communicator:
         return Communicator.solo()
     mpi, distributed = sys.modules.get("mpi4py.MPI"), _distributed()
     if mpi and isinstance(comm, mpi.Comm):
-        return Communicator.from_fortran(comm.py2f())
+        if has_mpi:
+            return Communicator.from_fortran(comm.py2f())
+        from .mpi import communicator_of
+
+        return communicator_of(comm)
     if distributed and isinstance(comm, distributed.ProcessGroup):
         from . import gloo
 
@@ -72,7 +77,8 @@ def _whole_job() -> Communicator:
     if (distributed := _distributed()) and distributed.get_world_size() != mpi_ranks:
         return communicator(distributed.group.WORLD)
     expected = _number_in("WORLD_SIZE") or 1
-    if expected > (mpi_ranks or 1) and os.environ.get("RELIGHT_TASK_FARM") != "1":
+    is_farm = os.environ.get("RELIGHT_TASK_FARM") == "1"
+    if expected > (mpi_ranks or 1) and not is_farm:
         raise UsageError(
             f"WORLD_SIZE is {expected}, but each process would take itself for rank 0. Call "
             "torch.distributed.init_process_group() first. If the processes are meant to be "
@@ -83,6 +89,30 @@ def _whole_job() -> Communicator:
     if (mpi := sys.modules.get("mpi4py.MPI")) and mpi.Is_initialized():
         return communicator(mpi.COMM_WORLD)
     # Where srun's tasks make no MPI world, the core says so.
-    if mpi_ranks or (_number_in("SLURM_STEP_NUM_TASKS") or 1) > 1:
+    tasks = _number_in("SLURM_STEP_NUM_TASKS") or 1
+    if has_mpi and (mpi_ranks or tasks > 1):
         return Communicator.mpi_world()
+    if (mpi_ranks or (1 if is_farm else tasks)) > 1:
+        return communicator(_start_mpi4py().COMM_WORLD)
     return Communicator.solo()
+
+
+def _start_mpi4py() -> Any:
+    try:
+        import mpi4py
+
+        # Its own way, a rank that has failed would wait for the others at its exit.
+        mpi4py.rc.initialize = mpi4py.rc.finalize = False
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        raise UsageError(
+            "a launcher has started several ranks, and this build of Relight reaches them through "
+            f"mpi4py, which does not load ({error}). Run `pip install mpi4py` and load the "
+            "launcher's MPI, or call torch.distributed.init_process_group() first."
+        ) from error
+    if not MPI.Is_initialized():
+        MPI.Init_thread(MPI.THREAD_MULTIPLE)
+    library = ctypes.CDLL(MPI.__file__)
+    calls = (library.MPI_Finalized, library.MPI_Finalize)
+    finalize_mpi_at_exit(*(ctypes.cast(call, ctypes.c_void_p).value for call in calls))
+    return MPI
