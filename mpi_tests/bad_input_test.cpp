@@ -151,7 +151,7 @@ TEST_F(BadInput, Paths) {
   EXPECT_THAT(agreed_error<IoError>([&] { load(world, directory / "absent.h5", good); }),
               HasSubstr("No such file"));
   EXPECT_THAT(agreed_error<IoError>([&] { load(world, directory, good); }),
-              HasSubstr("Is a directory"));
+              HasSubstr("has no checkpoints"));
 }
 
 TEST_F(MpiTest, AnExpandedViewTakesOnlyElementsThatAreEqual) {

@@ -88,7 +88,7 @@ def test_ls_draws_the_metric_what_is_kept_and_the_restarts(run):
     assert drawn["restarts"] == [3]
     assert [save["step"] for save in drawn["saves"] if save["kept"]] == steps_of(run)
     events.unlink()
-    assert "*" in relight("ls", run, "--plot").split("\n\n")[1]
+    assert [save["step"] for save in ask("ls", run, "--plot")["saves"]] == steps_of(run)
 
 
 def test_ls_says_why_each_is_kept(run):

@@ -27,7 +27,9 @@ def bytes_read():
 
 def flip_last_byte(path, name):
     with h5py.File(path) as file:
-        offset = file[name].id.get_offset() + file[name].nbytes - 1
+        # That dataset has room to grow.
+        used = file["ranks/rows"]["tensors_length"].sum() if name == "ranks/tensors" else None
+        offset = file[name].id.get_offset() + int(used or file[name].nbytes) - 1
     with open(path, "r+b") as file:
         file.seek(offset)
         byte = file.read(1)[0]
@@ -39,15 +41,17 @@ def make_run(directory, losses):
     model = torch.nn.Linear(3, 2)
     optimizer = torch.optim.AdamW(model.parameters())
     keep = relight.Keep(last=1, best=1, metric="loss")
-    with relight.Run(directory, save_every=1, keep=keep, config={"lr": 0.5}) as run:
-        run.track(model=model, optimizer=optimizer).resume()
-        weights = []
-        for loss in losses:
-            model(torch.ones(3)).sum().backward()
-            optimizer.step()
-            weights.append(model.weight.detach().clone())
-            run.report(loss=loss)
-            run.end_step()
+    run = relight.Run(directory, save_every=1, keep=keep, config={"lr": 0.5})
+    run.track(model=model, optimizer=optimizer).resume()
+    weights = []
+    for loss in losses:
+        model(torch.ones(3)).sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        weights.append(model.weight.detach().clone())
+        run.report(loss=loss)
+        run.end_step()
+    run.finish()
     return weights
 
 
@@ -61,7 +65,7 @@ def test_a_run_opens_and_loads_by_name(tmp_path):
         weight = file["model/weight"]
         assert (weight.shape, weight.dtype) == ((2, 3), "float32")
         assert np.array_equal(weight, weights[1]) and set(file["model"]) == {"weight", "bias"}
-        assert file["optimizer/model.weight"]["state"]["exp_avg"].shape == (2, 3)
+        assert file["optimizer"]["model.weight.exp_avg"].shape == (2, 3)
         assert "model/nothing" not in file and file.get("mode") is None
     with pytest.raises(relight.UsageError, match="is closed"):
         weight[0]
@@ -214,14 +218,14 @@ def test_a_notebook_gets_a_tree_in_which_names_stay_text(path):
     assert texts[-1].endswith(" more")
 
 
-@pytest.mark.parametrize("name", ["state.h5", "libtorch.h5", "python.h5", "python_run/last.h5"])
+@pytest.mark.parametrize("name", ["state.h5", "libtorch.h5", "python.h5", "python_run", "run@1"])
 def test_the_files_of_format_1_open(name):
     path = ROOT / "tests/compatibility/format_1" / name
-    with relight.open(path, framework="torch") as file, h5py.File(path) as plain:
+    with relight.open(path, framework="torch") as file, h5py.File(file.path) as plain:
         assert [file[key] for key in file] and file._repr_html_()
         rows = [row["name"].decode() for row in plain["index"]]
         for key in (key for key in rows if not key.startswith("relight")):
             found = file[key][...].reshape(-1).view(torch.uint8).numpy().tobytes()
-            with open(path, "rb") as raw:
+            with open(file.path, "rb") as raw:
                 raw.seek(plain["state"][key].id.get_offset() or 0)
                 assert found == raw.read(plain["state"][key].id.get_storage_size()), key

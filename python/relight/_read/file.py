@@ -90,7 +90,7 @@ class CheckpointFile(Mapping[str, Any]):
         return f"<relight.CheckpointFile {self._title()}>"
 
     def _repr_html_(self) -> str | None:
-        return self._open and display.as_html(self._title(), list(self), self._describe)
+        return display.as_html(self._title(), list(self), self._describe) if self._open else None
 
     def _title(self) -> str:
         metrics = "".join(f", {name}={value:g}" for name, value in self.metrics.items())

@@ -90,7 +90,8 @@ def _box_around(index: Any, shape: tuple[int, ...]) -> tuple[list[int], list[int
         return offset, extent, index
     np.broadcast_to(False, shape)[index]  # raises NumPy's own errors
     indexed = sum(item is not None and item is not Ellipsis for item in items)
-    axis, within = 0, []
+    axis = 0
+    within: list[Any] = []
     for item in items:
         if item is None or item is Ellipsis:
             axis += len(shape) - indexed if item is Ellipsis else 0
