@@ -15,6 +15,7 @@ import pytest
 import relight
 
 ROOT = Path(__file__).resolve().parents[2]
+MPIRUN = ROOT / "scripts/mpirun-local"
 WHEEL = Path(os.environ["WHEEL"])
 
 
@@ -25,7 +26,7 @@ def call(*words):
 
 
 def mpirun(ranks, code, *arguments, python=sys.executable):
-    return call(ROOT / "scripts/mpirun-local", ranks, python, "-c", code, *arguments)
+    return call(MPIRUN, ranks, python, "-c", code, *arguments)
 
 
 def test_it_is_small_needs_only_numpy_and_carries_the_notices():
@@ -67,6 +68,28 @@ def test_with_only_numpy_it_runs_alone_and_says_what_a_launcher_needs(tmp_path):
     refused = mpirun(2, code, tmp_path / "b.h5", python=python)
     assert refused.returncode != 0 and "pip install mpi4py" in refused.stderr
     assert not (tmp_path / "b.h5").exists()
+
+
+def test_the_command_works_outside_an_environment(tmp_path, monkeypatch):
+    pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--target", tmp_path, WHEEL]
+    assert call(*pip).returncode == 0
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    bare = [sys.executable, "-S", tmp_path / "bin/relight", "--version"]
+    assert "built without MPI" in call(*bare).stdout
+
+
+def test_under_mpirun_a_process_group_serves_in_the_place_of_mpi4py(tmp_path):
+    code = """
+import os, sys, torch.distributed as dist, relight
+sys.modules["mpi4py"] = None
+rank = int(os.environ["OMPI_COMM_WORLD_RANK"])
+dist.init_process_group("gloo", f"file://{sys.argv[1]}/store", rank=rank, world_size=2)
+relight.save(sys.argv[1] + "/a.h5", {"rank": relight.PerRank(rank)})
+dist.destroy_process_group()
+"""
+    done = call("env", "GLOO_SOCKET_IFNAME=lo", MPIRUN, 2, sys.executable, "-c", code, tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert relight.open(tmp_path / "a.h5")["rank"] == [0, 1]
 
 
 def test_collective_asks_for_a_source_build(tmp_path, monkeypatch):
@@ -131,9 +154,8 @@ run.finish()
 def test_streams_give_the_same_bits_on_any_ranks(tmp_path):
     train = [ROOT / "examples/train.py", "--data", ROOT / "examples/gpt.hpp", "--streams", 4]
     train += ["--global-batch", 8, "--steps", 4, "--async", "--save-every", 1, "model.layers=1"]
-    launcher = ROOT / "scripts/mpirun-local"
     for ranks in (1, 3):
-        done = call(launcher, ranks, sys.executable, *train, "--dir", tmp_path / str(ranks))
+        done = call(MPIRUN, ranks, sys.executable, *train, "--dir", tmp_path / str(ranks))
         assert done.returncode == 0, done.stderr
     assert (
         call("relight", "diff", tmp_path / "1", tmp_path / "3", "--only", "model").returncode == 0

@@ -74,7 +74,11 @@ def _whole_job() -> Communicator:
     if under_torchrun:
         mpi_ranks = None  # those of the launcher that started torchrun
 
-    if (distributed := _distributed()) and distributed.get_world_size() != mpi_ranks:
+    mpi = sys.modules.get("mpi4py.MPI")
+    is_started = mpi is not None and mpi.Is_initialized()
+    if (distributed := _distributed()) and (
+        distributed.get_world_size() != mpi_ranks or not (is_started or has_mpi)
+    ):
         return communicator(distributed.group.WORLD)
     expected = _number_in("WORLD_SIZE") or 1
     is_farm = os.environ.get("RELIGHT_TASK_FARM") == "1"
@@ -86,7 +90,7 @@ def _whole_job() -> Communicator:
         )
     if under_torchrun:
         return Communicator.solo()
-    if (mpi := sys.modules.get("mpi4py.MPI")) and mpi.Is_initialized():
+    if mpi and is_started:
         return communicator(mpi.COMM_WORLD)
     # Where srun's tasks make no MPI world, the core says so.
     tasks = _number_in("SLURM_STEP_NUM_TASKS") or 1
