@@ -10,3 +10,5 @@ foreach(kind EXE MODULE)
   set(CMAKE_${kind}_LINKER_FLAGS "-static-libstdc++ -static-libgcc -Wl,--gc-sections,--as-needed"
       CACHE STRING "")
 endforeach()
+set(CMAKE_MODULE_LINKER_FLAGS_RELEASE "-Wl,--version-script=${CMAKE_CURRENT_LIST_DIR}/exports.map"
+    CACHE STRING "")

@@ -237,11 +237,9 @@ def test_training_crosses_between_the_languages(tmp_path):
     state = twin()
     report = relight.load(first, state)
     assert (report.missing, report.unused) == (["relight/numpy_random"], [])
-    assert not [
-        reason
-        for reason in report.inexact_because
-        if "threads" not in reason and "numpy" not in reason
-    ]
+    # Beside the wheel, Python has another PyTorch than the C++ program.
+    expected = ["threads", "numpy", *["torch was"] * ("WHEEL" in os.environ)]
+    assert not [one for one in report.inexact_because if not any(word in one for word in expected)]
     assert state["optimizer"].param_groups[0]["betas"] == (0.8, 0.9)
     assert_same_step(twin_step(state), after_first)
 

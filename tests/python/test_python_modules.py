@@ -131,9 +131,10 @@ MODULES = {
     "observer": observed,
     "spectral norm": lambda: nn.utils.spectral_norm(nn.Linear(4, 4)),
     "parametrized": lambda: nn.utils.parametrizations.weight_norm(nn.Linear(4, 4)),
-    "scripted": lambda: torch.jit.script(nn.Sequential(two_layers(), nn.BatchNorm1d(4))),
     "transformer": lambda: nn.TransformerEncoderLayer(4, 2, 8),
 }
+if hasattr(torch.jit, "script"):  # gone from PyTorch 2.16
+    MODULES["scripted"] = lambda: torch.jit.script(nn.Sequential(two_layers(), nn.BatchNorm1d(4)))
 
 
 @pytest.mark.filterwarnings("ignore")
