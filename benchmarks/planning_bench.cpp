@@ -101,7 +101,7 @@ void simulate_rank(ThreadGroup& group, const std::vector<TensorSpec>& specs, Tal
       WritePlan write_plan(group, snapshot, *plan, {}, {{.world_size = group.size()}},
                            [](const std::function<void()>& work) { work(); });
       write_plan.route_regions(Io::direct);
-      pieces = write_plan.own_pieces(std::vector<bool>(specs.size(), true));
+      pieces = write_plan.own_pieces(/*compared=*/true, /*in_turns=*/false);
       regions = write_plan.regions().all;
     });
   }

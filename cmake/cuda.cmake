@@ -14,9 +14,10 @@ option(RELIGHT_WITH_CUDA "Build relight::cuda; needs the CUDA Toolkit" ${has_too
 message(STATUS "RELIGHT_WITH_CUDA is ${RELIGHT_WITH_CUDA}")
 
 if(RELIGHT_WITH_CUDA)
-  # With PTX, so that the driver compiles the two small kernels for any later GPU.
+  # Code for an A100 and an H100, since a driver refuses the PTX of a newer toolkit than its own.
+  # The PTX serves all other GPUs.
   if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
-    set(CMAKE_CUDA_ARCHITECTURES 75)
+    set(CMAKE_CUDA_ARCHITECTURES 75 80-real 90-real)
   endif()
   set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
   enable_language(CUDA)

@@ -116,7 +116,7 @@ class PendingSave {
 
   /// Returns when the tensors of an overlapped save may change. The call is local. Without it the
   /// save fails, and so it does if a write of any kind has reached a tensor before its copy was
-  /// made.
+  /// made. A rank whose steady tensors are all on a GPU needs no fence.
   void fence() const;
 
   /// Tells whether `wait` would return, or throw, at once. The call is collective.

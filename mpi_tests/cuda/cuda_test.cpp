@@ -4,9 +4,12 @@
 #include <set>
 #include <thread>
 
+#include "base/hash.hpp"
 #include "cuda/calls.hpp"
 #include "cuda/kernels.hpp"
 #include "fixtures.hpp"
+#include "state/declared.hpp"
+#include "state/digest.hpp"
 #include "state/strided.hpp"
 
 namespace relight::testing {
@@ -20,6 +23,10 @@ std::vector<float> draws_of(Philox& generator) {
   generator.uniform(numbers.data(), 1001);
   generator.normal(&numbers[1001], 6);
   return numbers;
+}
+
+std::uint64_t digest_of(const TensorView& tensor) {
+  return detail::digests_of(std::array{&tensor}).at(0);
 }
 
 TEST_F(MpiTest, PhiloxGoesOnWhereItWasSavedAndNewRanksGetTheirOwn) {
@@ -70,6 +77,20 @@ TEST_F(MpiTest, TheKernelFindsElementsWhereTheHostDoes) {
   for (std::int64_t number = 0; number < 60; ++number) {
     EXPECT_EQ(layout.byte_offset(number), detail::Strided::in_memory(tensor).offset_at(8 * number));
   }
+}
+
+TEST_F(MpiTest, TheKernelAddsRowsUpAsTheHostDoes) {
+  Bytes bytes = random_bytes(3 * detail::digest_row_bytes, 1);
+  const cuda::RowSums sums{reinterpret_cast<const std::int32_t*>(bytes.data()),
+                           detail::digest_keys().data(), 3, detail::digest_row_words};
+  std::uint64_t digest = 0;
+  for (std::uint32_t row = 0; row < 3; ++row) {
+    std::uint64_t sum = 0;
+    for (int lane = 0; lane < cuda::RowSums::lanes; ++lane) sum += sums.share(row, lane);
+    digest += detail::mix(row, sum);
+  }
+  const TensorView tensor = detail::checked({bytes.data(), DType::uint8, {std::ssize(bytes)}});
+  EXPECT_EQ(digest, digest_of(tensor));
 }
 
 class Gpu : public MpiTest {
@@ -123,7 +144,11 @@ TEST_F(Gpu, ATransposedViewCrossesToTheHostAndBack) {
        State().track("w", TensorView{original.data(), DType::int32, {side, side}, {1, side}}));
   load(world, path, on_gpu);
   EXPECT_TRUE(on_host() == original);
-  save_async(world, path, on_gpu).wait();
+  for (const Shape& strides : {Shape{1, side}, Shape{side, 1}}) {
+    EXPECT_EQ(digest_of(cuda::view(memory, DType::int32, {side, side}, strides, stream)),
+              digest_of({original.data(), DType::int32, {side, side}, strides}));
+  }
+  save_async(world, path, on_gpu, {}, {.overlapped = true}).wait();
   load(world, path,
        State().track("w", TensorView{back.data(), DType::int32, {side, side}, {1, side}}));
   EXPECT_TRUE(back == original);
@@ -142,7 +167,6 @@ TEST_F(Gpu, ABusyStreamCausesNoRace) {
   for (const bool overlapped : {false, true}) {
     fill_late(3);
     const PendingSave pending = save_async(world, path, state, {}, {.overlapped = overlapped});
-    pending.fence();
     EXPECT_EQ(cudaStreamQuery(stream), overlapped ? cudaErrorNotReady : cudaSuccess);
     check(cudaMemsetAsync(memory, 4, bytes, stream), "cudaMemsetAsync");
     pending.wait();

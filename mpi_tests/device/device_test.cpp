@@ -7,8 +7,11 @@
 #include <ATen/ops/randint.h>
 #include <ATen/ops/zeros.h>
 
+#include <numeric>
+
 #include "fixtures.hpp"
 #include "relight/torch/adapters.hpp"
+#include "state/digest.hpp"
 #include "test_device.hpp"
 
 namespace relight::testing {
@@ -29,7 +32,10 @@ bool holds(const at::Tensor& tensor, const at::Tensor& expected) {
 
 class OnDevice : public MpiTest {
  protected:
-  OnDevice() { state.track("w", weights, {.steady = true}); }
+  OnDevice() {
+    test_device::set_room(test_device::Room::much);
+    state.track("w", weights, {.steady = true});
+  }
 
   static float first_draw(at::Device from) {
     return at::empty({1}, from).uniform_().cpu().item<float>();
@@ -132,7 +138,7 @@ TEST_F(OnDevice, SavesAndLoadsWaitForTheUsersStream) {
   EXPECT_TRUE(holds(weights, at::full({1 << 20}, 2.0F)));
 }
 
-TEST_F(OnDevice, TheFenceMakesTheStreamWaitAndNotTheHost) {
+TEST_F(OnDevice, AnOverlappedSaveNeedsNoFenceAndNoWaitOfTheHost) {
   const at::Tensor buffer = at::zeros({5}, device);
   state.track("buffer", buffer);
   save_async(world, path, state).wait();
@@ -143,7 +149,6 @@ TEST_F(OnDevice, TheFenceMakesTheStreamWaitAndNotTheHost) {
   test_device::stall(true);
   const PendingSave pending = save_async(world, path, state, {}, {.overlapped = true});
   buffer.fill_(2).cpu();
-  pending.fence();
   weights.fill_(2).cpu();
   test_device::stall(false);
   pending.wait();
@@ -184,16 +189,103 @@ TEST_F(OnDevice, NewRanksGetTheirOwnRepeatableStreams) {
   EXPECT_EQ(draw_after_load(), draws);
 }
 
-TEST_F(OnDevice, ReplicasAreComparedAtFirstAndThenInTurn) {
+TEST_F(OnDevice, ADigestIsTheSameAnywhereAndShowsAnyChange) {
+  if (size > 1) GTEST_SKIP() << "one rank shows it";
+  const auto digest_of = [](const at::Tensor& tensor) {
+    const TensorView memory = view(tensor);
+    return detail::digests_of(std::array{&memory}).at(0);
+  };
+  at::Generator generator = sample_generator(1, 0, 0);
+  for (const auto& [rows, type] :
+       {std::pair(3001, at::kFloat), {5, at::kBFloat16}, {1, at::kByte}}) {
+    const at::Tensor whole = at::rand({rows, 2001}, generator).mul(100).to(type);
+    const std::uint64_t expected = digest_of(whole);
+    EXPECT_EQ(digest_of(whole.to(device)), expected);
+    EXPECT_EQ(digest_of(whole.t().contiguous().to(device).t()), expected);
+    const at::Tensor unaligned =
+        at::zeros({whole.numel() + 1}, whole.options().device(device)).narrow(0, 1, whole.numel());
+    EXPECT_EQ(digest_of(unaligned.copy_(whole.flatten())), expected);
+
+    std::vector<at::Tensor> changed = {whole.flip(1), whole.clone(), whole.clone()};
+    changed[1][-1][-1].add_(1);
+    changed[2][0].narrow(0, 0, 4).neg_();
+    for (const at::Tensor& other : changed) EXPECT_NE(digest_of(other.to(device)), expected);
+  }
+}
+
+/// Each way to save, with the room that it finds.
+class Replicas : public OnDevice, public ::testing::WithParamInterface<std::string> {
+ protected:
+  SaveReport save_state() {
+    test_device::set_room(GetParam() == "no_room" && is_last ? test_device::Room::little
+                                                             : test_device::Room::much);
+    if (GetParam() == "blocking") return save(world, path, state);
+    const Background background{.overlapped = GetParam() != "background"};
+    const PendingSave pending = save_async(world, path, state, {}, background);
+    weights.fill_(9).cpu();
+    return pending.wait().value_or(SaveReport());
+  }
+};
+INSTANTIATE_TEST_SUITE_P(, Replicas,
+                         ::testing::Values("blocking", "background", "overlapped", "no_room"),
+                         [](const auto& way) { return way.param; });
+
+TEST_P(Replicas, AreComparedAtEverySaveAndDownloadedOnce) {
   if (size == 1) GTEST_SKIP() << "needs two copies";
-  save(world, path, state);
-  if (is_last) weights.fill_(5);
-  int saves = 0;
-  for (; saves < 9 && save(world, path, state).differing.empty(); ++saves)
-    EXPECT_EQ(saved_weight(), 0);
-  EXPECT_THAT(saves, AllOf(::testing::Gt(0), ::testing::Lt(8)));
-  EXPECT_EQ(save(world, path, state).differing, Names{"w"});
-  EXPECT_EQ(save(world, path, State().track("w", weights)).differing, Names{"w"});
+  for (const char* name : {"a", "b", "c", "d", "e"})
+    state.track(name, at::zeros({1 << 20}, device));
+  for (int round = 0; round < 3; ++round) {
+    test_device::take_downloaded_bytes();
+    weights.fill_(round);
+    EXPECT_THAT(save_state().differing, IsEmpty());
+    // But for the test's own look at the weights.
+    const std::size_t own_look = GetParam() == "blocking" ? 0 : weights.nbytes();
+    const std::uint64_t downloaded =
+        has_gpu() ? 0 : test_device::take_downloaded_bytes() - own_look;
+    const std::vector<std::uint64_t> all = all_gather(downloaded);
+    EXPECT_LT(std::reduce(all.begin(), all.end()), 6.01 * weights.nbytes());
+    EXPECT_LT(downloaded, 4.01 * weights.nbytes());
+    EXPECT_EQ(saved_weight(), round);
+  }
+  for (int round = 0; round < 2; ++round) {
+    weights.fill_(1);
+    weights.narrow(0, 777, 1).fill_(1 + (is_last ? round + 1 : 0));
+    const at::Tensor expected = weights.cpu();
+    EXPECT_EQ(save_state().differing, Names{"w"});
+    weights.fill_(0);
+    load(world, path, state);
+    EXPECT_TRUE(holds(weights, expected));
+  }
+}
+
+TEST_F(OnTestDevice, TheStreamWaitsForTheDownloadOnlyWhereThereIsNoRoom) {
+  using test_device::Room;
+  const SaveOptions options{.compare_replicas = false};
+  save_async(world, path, state, options).wait();
+  float number = 0;
+  for (const Room room : {Room::gone, Room::much, Room::little}) {
+    weights.fill_(++number).cpu();
+    test_device::set_room(room);
+    test_device::stall(true);
+    test_device::used().clear();
+    test_device::take_downloaded_bytes();
+    const PendingSave pending = save_async(world, path, state, options, {.overlapped = true});
+    weights.fill_(9).narrow(0, 0, 1).cpu();
+    EXPECT_EQ(test_device::take_downloaded_bytes() > 4, rank == 0 && room != Room::much);
+    test_device::stall(false);
+    pending.wait();
+    EXPECT_EQ(test_device::used(), std::set{1});
+    EXPECT_EQ(saved_weight(), number);
+  }
+}
+
+TEST_F(OnTestDevice, AFullDeviceCostsNoSave) {
+  weights.fill_(rank);
+  test_device::set_room(is_last ? test_device::Room::gone : test_device::Room::much);
+  EXPECT_EQ(save(world, path, state).differing.size(), size > 1 ? 1 : 0);
+  weights.fill_(3);
+  EXPECT_THAT(save(world, path, state).differing, IsEmpty());
+  test_device::set_room(test_device::Room::much);
 }
 
 TEST_F(OnTestDevice, TheReportSaysWhichGeneratorsWereLeftOut) {

@@ -6,8 +6,11 @@
 #include <ATen/ops/as_strided_native.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
+#include <ATen/ops/mul.h>
+#include <ATen/ops/sum.h>
 #include <ATen/ops/view_native.h>
 #include <c10/core/CPUAllocator.h>
+#include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/DeviceGuard.h>
 #include <c10/core/InferenceMode.h>
 #include <c10/util/strides.h>
@@ -32,6 +35,9 @@ using Lock = std::scoped_lock<std::recursive_mutex>;
 std::atomic<bool> is_stalled = false;
 std::atomic<bool> is_capturing = false;
 std::atomic<bool> is_broken = false;
+std::atomic<std::size_t> downloaded_bytes = 0;
+std::atomic<std::size_t> free_bytes = 0;
+std::atomic<bool> is_full = false;
 std::size_t allocated_bytes = 0;
 std::size_t peak_bytes = 0;
 thread_local c10::DeviceIndex current_device = 0;
@@ -63,7 +69,7 @@ void enqueue(std::function<void()> work, bool wait) {
 }
 
 /// Device addresses lie in the first half, which faults. The bytes lie in the second.
-constexpr std::size_t heap_bytes = std::size_t{1} << 31;
+constexpr std::size_t heap_bytes = std::size_t{1} << 33;
 char* heap() {
   static char* const start = [] {
     void* both = ::mmap(nullptr, 2 * heap_bytes, PROT_READ | PROT_WRITE,
@@ -84,10 +90,11 @@ at::Tensor on_host(const at::Tensor& tensor) {
 }
 
 /// Never reuses memory, so queued work may outlive its tensors.
-struct Allocator final : c10::Allocator {
+struct Allocator final : c10::DeviceAllocator {
   c10::DataPtr allocate(std::size_t bytes) override {
     const Lock lock(mutex);
     used().insert(current_device);
+    TORCH_CHECK(!is_full, "out of memory");
     char* data = heap() + std::exchange(next, next + bytes + 64 - (bytes % 64));
     TORCH_CHECK(next <= heap_bytes, "out of memory");
     peak_bytes = std::max(peak_bytes, allocated_bytes += bytes);
@@ -100,6 +107,17 @@ struct Allocator final : c10::Allocator {
   void copy_data(void* /*to*/, const void* /*from*/, std::size_t /*bytes*/) const override {
     TORCH_CHECK(false, "not needed");
   }
+  std::pair<std::size_t, std::size_t> getMemoryInfo(c10::DeviceIndex /*device*/) override {
+    return {free_bytes, heap_bytes};
+  }
+  bool initialized() override { return true; }
+  void emptyCache(c10::MempoolId_t /*pool*/) override {}
+  void recordStream(const c10::DataPtr& /*data*/, c10::Stream /*stream*/) override {}
+  c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex /*device*/) override {
+    return {};
+  }
+  void resetAccumulatedStats(c10::DeviceIndex /*device*/) override {}
+  void resetPeakStats(c10::DeviceIndex /*device*/) override {}
 
   std::size_t next = 0;
 } allocator;
@@ -145,7 +163,9 @@ struct Runtime final : c10::impl::DeviceGuardImplInterface {
     const Lock lock(mutex);
     *event = new Event{&queues.at(stream.id()), queues.at(stream.id()).end()};
   }
+  /// As LibTorch's does, it sets the device back to the thread's, which gives that one a context.
   void destroyEvent(void* event, c10::DeviceIndex /*device*/) const noexcept override {
+    setDevice(getDevice());
     delete static_cast<Event*>(event);
   }
   void block(void* event, const c10::Stream& stream) const override {
@@ -227,14 +247,34 @@ at::Tensor empty(c10::IntArrayRef shape, std::optional<at::ScalarType> dtype,
 
 at::Tensor copy_from(const at::Tensor& from, const at::Tensor& to, bool non_blocking) {
   TORCH_CHECK(!is_broken, "the device has fallen off the bus");
-  enqueue([source = on_host(from), target = on_host(to)] { target.copy_(source); },
-          !non_blocking && (from.is_cpu() || to.is_cpu()));
+  const std::size_t downloaded = to.is_cpu() ? to.nbytes() : 0;
+  enqueue(
+      [source = on_host(from), target = on_host(to), downloaded] {
+        target.copy_(source);
+        downloaded_bytes += downloaded;
+      },
+      !non_blocking && (from.is_cpu() || to.is_cpu()));
   return to;
 }
 
 at::Tensor& fill(at::Tensor& tensor, const at::Scalar& number) {
   enqueue([target = on_host(tensor), number] { target.fill_(number); }, false);
   return tensor;
+}
+
+at::Tensor& multiply(const at::Tensor& left, const at::Tensor& right, at::Tensor& out) {
+  enqueue([a = on_host(left), b = on_host(right),
+           to = on_host(out)]() mutable { at::mul_out(to, a, b); },
+          false);
+  return out;
+}
+
+at::Tensor& sum(const at::Tensor& tensor, at::OptionalIntArrayRef dimensions, bool /*keep*/,
+                std::optional<at::ScalarType> /*dtype*/, at::Tensor& out) {
+  enqueue([from = on_host(tensor), along = dimensions.value().vec(),
+           to = on_host(out)]() mutable { at::sum_out(to, from, along); },
+          false);
+  return out;
 }
 
 at::Tensor& zero(at::Tensor& tensor) { return fill(tensor, 0); }
@@ -267,6 +307,7 @@ void install() {
       .impl("_copy_from", copy_from);
   operators.impl("as_strided", at::native::as_strided_tensorimpl).impl("view", at::native::view);
   operators.impl("fill_.Scalar", fill).impl("zero_", zero).impl("uniform_", uniform);
+  operators.impl("mul.out", multiply).impl("sum.IntList_out", sum);
 }
 
 std::set<int>& used() {
@@ -277,6 +318,13 @@ std::set<int>& used() {
 void stall(bool stalled) { is_stalled = stalled; }
 void set_capturing(bool capturing) { is_capturing = capturing; }
 void set_broken(bool broken) { is_broken = broken; }
+
+void set_room(Room room) {
+  free_bytes = room == Room::little ? heap_bytes / 32 : heap_bytes;
+  is_full = room == Room::gone;
+}
+
+std::size_t take_downloaded_bytes() { return downloaded_bytes.exchange(0); }
 
 std::size_t take_peak_bytes() {
   const Lock lock(mutex);

@@ -22,4 +22,10 @@ void set_broken(bool broken);
 /// The most that was allocated at once since the last call.
 std::size_t take_peak_bytes();
 
+/// With `gone` it claims to have much, and every allocation fails.
+enum class Room { much, little, gone };
+void set_room(Room room);
+/// Of the copies to the host that have run since the last call.
+std::size_t take_downloaded_bytes();
+
 }  // namespace relight::testing::test_device

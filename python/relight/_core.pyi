@@ -7,6 +7,7 @@ import numpy.typing as npt
 version: str
 has_mpi: bool
 """If not, `mpi_world` and `from_fortran` are missing."""
+has_open_mpi: bool
 
 Fields: TypeAlias = dict[str, Any]
 # The address, type, shape, strides in elements, owner, version and device of a tensor.
@@ -191,6 +192,7 @@ def load(comm: Communicator, path: bytes, state: State, options: Fields, /) -> F
 def tracked_name_of(entry_name: str, /) -> str | None:
     """None for the library's own entries."""
 
+def digest_keys() -> bytes: ...
 def escape(key: str, /) -> str: ...
 def unescape(key: str, /) -> str: ...
 def finalize_mpi_at_exit(ask_address: int | None, finalize_address: int | None, /) -> None: ...

@@ -102,8 +102,9 @@ bool Claim::renew() {
     digit_ = 1 - digit_;
     return was_there;
   };
+  if (rename_to_other()) return true;
   // A rename whose answer was lost on the network may have taken effect.
-  return rename_to_other() || rename_to_other();
+  return rename_to_other();
 }
 
 bool Claim::is_contested() const {

@@ -1,5 +1,7 @@
 #include "checkpoint/background_save.hpp"
 
+#include <array>
+
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "comm/agreement.hpp"
@@ -12,14 +14,50 @@ BackgroundSave::BackgroundSave(std::filesystem::path path, std::unique_ptr<Save>
                                std::shared_ptr<Staging> staging)
     : path_(std::move(path)), staging_(std::move(staging)), save_(std::move(save)) {}
 
-void BackgroundSave::begin(Group& group, bool compare_replicas, const Background& background,
+/// Else the replicas there are compared now, since only those that are written get downloaded.
+void BackgroundSave::copy_on_devices(Group& group, const Background& background, Outcome& copied) {
+  Snapshot& snapshot = save_->snapshot();
+  std::vector<Source> sources;
+  copied.attempt([&] {
+    sources = list_sources(snapshot, [&](std::size_t tensor, std::size_t shard) {
+      const std::shared_ptr<Device>& device = snapshot.tensors[tensor].shards[shard].tensor.device;
+      add_device(devices_, device);
+      return device && save_->may_read(tensor, shard);
+    });
+  });
+  // A first save waits for its download anyway, and the training may not have had its peak yet.
+  const bool is_too_early = save_->plan_is_new();
+  std::array<std::uint64_t, 2> on_any_rank = {devices_.size(), background.overlapped ? 0U : 1U};
+  group.all_reduce(on_any_rank, Group::Reduction::max);
+  const auto [has_devices, is_blocking] = on_any_rank;
+  if (has_devices == 0) return;
+  devices_are_copied_ = is_blocking == 0 && !is_too_early &&
+                        staging_->on_devices().reserve(group, sources, background.memory_bytes);
+  if (devices_are_copied_) {
+    copied.attempt([&] {
+      save_->phase("copy", [&] { staging_->on_devices().copy(sources, device_memory_); });
+    });
+  } else {
+    agreeing(group, [&](Group& ranks) { save_->compare_on_devices(ranks); });
+  }
+}
+
+void BackgroundSave::begin(Group& group, const Background& background,
                            const Stopwatch& since_call) {
+  Outcome copied;
+  copy_on_devices(group, background, copied);
   Staging::Copies copies;
   on_all(group, [&] {
     try {
-      copies = staging_->assign(save_->snapshot(), save_->plan(), compare_replicas, background);
+      Snapshot& snapshot = save_->snapshot();
+      auto sources = list_sources(snapshot, [&](std::size_t tensor, std::size_t shard) {
+        return snapshot.tensors[tensor].shards[shard].tensor.device
+                   ? save_->expects_to_write(tensor, shard)
+                   : save_->may_read(tensor, shard);
+      });
+      copies = staging_->assign(sources, devices_are_copied_, background);
       for (const Staging::Copy& copy : copies.now) {
-        if (copy.live.device) device_memory_.push_back(copy.live.owner);
+        if (copy.live.device) device_memory_.push_back(copy.live);
       }
     } catch (const std::bad_alloc&) {
       throw IoError(
@@ -31,11 +69,11 @@ void BackgroundSave::begin(Group& group, bool compare_replicas, const Background
   Progress needed = save_->plan_is_new() ? Progress::arranged : Progress::started;
   if (overflow) needed = Progress::overflow_written;
   group_ = group.for_background(worker_);
-  devices_ = copies.devices;
   late_ = std::move(copies.late);
-  fence_is_open_ = background.overlapped;
+  downloads_ = std::move(copies.downloads);
+  // On devices, the user's streams wait in its stead.
+  fence_is_open_ = background.overlapped && (devices_.empty() || !late_.empty());
 
-  Outcome copied;
   copied.attempt([&] { save_->phase("copy", [&] { copy_now(copies, background.overlapped); }); });
   // The worker tells the other ranks of a failure, so that a fast rank need not wait here.
   worker_.start([this, overflow, copied, prefix = LogPrefix::current()]() mutable {
@@ -50,7 +88,7 @@ void BackgroundSave::begin(Group& group, bool compare_replicas, const Background
 
 void BackgroundSave::copy_now(const Staging::Copies& copies, bool overlapped) {
   std::ranges::for_each(copies.now, &Staging::Copy::run);
-  for (const std::shared_ptr<Device>& device : devices_) {
+  for (const std::shared_ptr<Device>& device : devices_are_copied_ ? Devices() : devices_) {
     const std::unique_ptr<Mark> mark = device->mark();
     overlapped ? mark->hold_users_stream() : mark->wait();
   }
@@ -58,6 +96,7 @@ void BackgroundSave::copy_now(const Staging::Copies& copies, bool overlapped) {
 }
 
 void BackgroundSave::copy_late(Outcome& copied) {
+  copied.attempt([&] { std::ranges::for_each(downloads_, &Staging::Copy::run); });
   for (const Staging::Copy& copy : late_) {
     copied.attempt([&] {
       worker_.throw_if_abandoned();
@@ -77,8 +116,11 @@ void BackgroundSave::write_and_commit(Group& group, bool overflow) {
   save_->arrange(group, std::bind_front(&BackgroundSave::run_on_callers_thread, this));
   reach(Progress::arranged);
   save_->open(group);
-  if (overflow)
-    save_->write_first([&](const Piece& piece) { return !staging_->holds(piece.memory); });
+  if (overflow) {
+    save_->write_first([&](const Piece& piece) {
+      return piece.memory.device ? !devices_are_copied_ : !staging_->holds(piece.memory);
+    });
+  }
   reach(Progress::overflow_written);
   save_->write_rest();
   reach(Progress::written);
@@ -183,6 +225,7 @@ SaveReport BackgroundSave::wait() {
     await(Progress::done);
     save_.reset();
     device_memory_.clear();
+    downloads_.clear();
     std::exchange(group_, nullptr)->close();
     report_.stall_seconds = stall_seconds_;
   }

@@ -26,8 +26,7 @@ class BackgroundSave {
   BackgroundSave& operator=(const BackgroundSave&) = delete;
 
   /// Collective. Returns when all tensors but those that the fence covers may change.
-  void begin(Group& group, bool compare_replicas, const Background& background,
-             const Stopwatch& since_call);
+  void begin(Group& group, const Background& background, const Stopwatch& since_call);
 
   /// Local. Returns when the late copies are made.
   void fence();
@@ -54,6 +53,7 @@ class BackgroundSave {
  private:
   enum class Progress { started, copied, arranged, overflow_written, written, done };
 
+  void copy_on_devices(Group& group, const Background& background, Outcome& copied);
   void copy_now(const Staging::Copies& copies, bool overlapped);
   void copy_late(Outcome& copied);
   void write_and_commit(Group& group, bool overflow);
@@ -69,11 +69,13 @@ class BackgroundSave {
   std::unique_ptr<Group> group_;
   std::unique_ptr<Save> save_;
   std::vector<Staging::Copy> late_;
+  std::vector<Staging::Copy> downloads_;
   Devices devices_;
+  bool devices_are_copied_ = false;
   /// The name of a late copy that holds later bytes. The worker's, until all are copied.
   std::optional<std::string> torn_;
   /// Device memory stays allocated until its copies have run.
-  std::vector<std::shared_ptr<void>> device_memory_;
+  std::vector<TensorView> device_memory_;
   bool fence_is_implied_ = false;
   double stall_seconds_ = 0;
 

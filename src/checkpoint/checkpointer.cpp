@@ -46,7 +46,7 @@ std::shared_ptr<BackgroundSave> Checkpointer::start(Group& group, const std::fil
                                /*in_background=*/true, since_call),
         staging_);
   });
-  save->begin(group, options.compare_replicas, background, since_call);
+  save->begin(group, background, since_call);
   return in_flight_ = std::move(save);
 }
 
@@ -66,10 +66,6 @@ void Checkpointer::wait(const Group& group) {
   if (!in_flight_ || in_flight_->needs_others_than(group)) return;
   const std::shared_ptr<BackgroundSave> save = std::move(in_flight_);
   if (!save->was_waited_for()) save->wait();
-}
-
-void Checkpointer::compare_all_next() const {
-  if (cache_.plan) cache_.plan->blocking_saves = 0;
 }
 
 }  // namespace detail

@@ -30,8 +30,6 @@ class Checkpointer {
   /// Local. The save goes on only if someone else holds it.
   void abandon() { in_flight_.reset(); }
 
-  /// Makes the next blocking save compare all replicas, as a first one does.
-  void compare_all_next() const;
   void free_staging() { staging_.reset(); }
 
  private:

@@ -31,10 +31,11 @@ Save::Save(Group& group, std::filesystem::path path, const State& state, SaveCac
     : stopwatch_(since_call),
       path_(std::move(path)),
       options_(std::move(options)),
-      extras_(std::move(extras)) {
+      extras_(std::move(extras)),
+      in_background_(in_background) {
   report_.path = path_;
   report_.step = options_.step;
-  phase("describe", [&] { describe(group, state, cache, in_background); });
+  phase("describe", [&] { describe(group, state, cache); });
 }
 
 void Save::phase(const char* name, const std::function<void()>& work) {
@@ -43,29 +44,47 @@ void Save::phase(const char* name, const std::function<void()>& work) {
   report_.phase_seconds[name] += clock.seconds();
 }
 
-void Save::describe(Group& group, const State& state, SaveCache& cache, bool in_background) {
-  settle_io_options(group, options_.io, options_.tuning, in_background || extras_.like_background);
+void Save::describe(Group& group, const State& state, SaveCache& cache) {
+  settle_io_options(group, options_.io, options_.tuning, in_background_ || extras_.like_background);
   on_all(group, [&] {
     check_file_path(path_);
     // The job may change its working directory meanwhile.
-    if (in_background) path_ = std::filesystem::absolute(path_);
+    if (in_background_) path_ = std::filesystem::absolute(path_);
     require_no_random_scope();
     if (group.is_root()) turn_.emplace(behind_links(path_));
   });
   snapshot_ = take_snapshot(group, state, options_.compare_replicas, cache);
   Packer arguments;
   arguments.put(report_.path.native()).put(options_.io).put(options_.step);
-  arguments.put(options_.compare_replicas).put(in_background);
+  arguments.put(options_.compare_replicas).put(in_background_);
   require_same(group, arguments.bytes(), "path, step and options to a save");
 
   plan_is_new_ = update_plan(group, snapshot_, cache.plan);
   plan_ = cache.plan;
-  compared_ = options_.compare_replicas ? choose_tensors_to_compare(*plan_, in_background)
-                                        : std::vector<bool>(plan_->tensors.size());
+}
+
+bool Save::may_read(std::size_t tensor, std::size_t shard) const {
+  const SavePlan::Own& own = plan_->own_tensors[tensor];
+  return options_.compare_replicas || !own.tensor || own.holdings[shard].holder == 0;
+}
+
+bool Save::expects_to_write(std::size_t tensor, std::size_t shard) const {
+  const SavePlan::Own& own = plan_->own_tensors[tensor];
+  if (!options_.compare_replicas || !own.tensor) return may_read(tensor, shard);
+  const NameSet& differing =
+      differing_on_devices_ ? *differing_on_devices_ : plan_->known_to_differ;
+  return differing.contains(snapshot_.tensors[tensor].name) ||
+         plan_->has_turn(plan_->originals[*own.tensor], own.holdings[shard]);
+}
+
+void Save::compare_on_devices(Group& group) {
+  if (differing_on_devices_ || !options_.compare_replicas) return;
+  phase("compare", [&] { differing_on_devices_ = differing_on_devices(group, snapshot_, *plan_); });
 }
 
 NameSet Save::compare_replicas(Group& group) {
-  NameSet differing = differing_entries(group, snapshot_, *plan_, compared_);
+  NameSet differing = differing_on_hosts(group, snapshot_, *plan_, options_.compare_replicas);
+  differing.merge(differing_on_devices_.value_or(NameSet()));
   std::ranges::remove_copy_if(differing, std::back_inserter(report_.differing), is_reserved);
   std::vector<std::string> news;
   for (const std::string& name : differing) {
@@ -79,6 +98,7 @@ NameSet Save::compare_replicas(Group& group) {
 }
 
 void Save::arrange(Group& group, const Hdf5Thread& hdf5_thread) {
+  compare_on_devices(group);
   NameSet differing;
   phase("compare", [&] { differing = compare_replicas(group); });
   phase("arrange", [&] {
@@ -121,7 +141,7 @@ void Save::open(Group& group) {
     file_->leave_pages_to_root(write_plan_->metadata());
     report_.io = file_->io();
     write_plan_->route_regions(file_->routed_like());
-    pieces_ = write_plan_->own_pieces(compared_);
+    pieces_ = write_plan_->own_pieces(options_.compare_replicas, /*in_turns=*/in_background_);
     unwritten_ = write_plan_->regions().all;
     crcs_.resize(unwritten_.size());
   });

@@ -47,6 +47,15 @@ class Save {
   /// Adds the time of `work` to the report.
   void phase(const char* name, const std::function<void()>& work);
 
+  // Both are local, and take the numbers of a tensor in the snapshot and of its shard.
+  /// Whether this rank may come to compare or to write it.
+  [[nodiscard]] bool may_read(std::size_t tensor, std::size_t shard) const;
+  /// Whether a background save writes it from this rank, if it is on a device. Before
+  /// `compare_on_devices`, this goes by the saves before.
+  [[nodiscard]] bool expects_to_write(std::size_t tensor, std::size_t shard) const;
+
+  /// Part of `arrange`, unless it has come before.
+  void compare_on_devices(Group& group);
   void arrange(Group& group, const Hdf5Thread& hdf5_thread);
   void open(Group& group);
   /// Writes the regions in which any rank has an urgent piece.
@@ -61,7 +70,7 @@ class Save {
   }
 
  private:
-  void describe(Group& group, const State& state, SaveCache& cache, bool in_background);
+  void describe(Group& group, const State& state, SaveCache& cache);
   NameSet compare_replicas(Group& group);
   void create_temporary();
   void write(std::span<const Region> regions);
@@ -72,12 +81,13 @@ class Save {
   std::filesystem::path path_;
   SaveOptions options_;
   SaveExtras extras_;
+  bool in_background_;
   SaveReport report_;
 
   Snapshot snapshot_;
   std::shared_ptr<SavePlan> plan_;
   bool plan_is_new_ = false;
-  std::vector<bool> compared_;
+  std::optional<NameSet> differing_on_devices_;
   std::unique_ptr<WritePlan> write_plan_;
   /// Only on rank 0.
   std::unique_ptr<TemporaryName> temporary_;

@@ -7,6 +7,7 @@
 #include "base/hash.hpp"
 #include "comm/agreement.hpp"
 #include "comm/shuffle.hpp"
+#include "state/digest.hpp"
 #include "state/json.hpp"
 #include "state/names.hpp"
 #include "state/tensor_bytes.hpp"
@@ -170,6 +171,17 @@ void adopt_findings(const Reduced& reduced, SavePlan& plan) {
   }
 }
 
+void deal_turns(SavePlan& plan) {
+  std::vector<std::pair<std::uint64_t, std::size_t>> by_size;
+  for (std::size_t i = 0; i < plan.tensors.size(); ++i) {
+    if (plan.on_device[i] && plan.originals[i] == i)
+      by_size.emplace_back(byte_count(plan.tensors[i].dtype, plan.tensors[i].shape), i);
+  }
+  std::ranges::sort(by_size);
+  plan.turns.resize(plan.tensors.size());
+  for (std::uint32_t turn = 0; const auto& [bytes, tensor] : by_size) plan.turns[tensor] = turn++;
+}
+
 void adopt_answers(const Reduced& reduced, const Snapshot& snapshot, SavePlan& plan) {
   auto answer = reduced.answers.begin();
   for (const DeclaredTensor& tensor : snapshot.tensors) {
@@ -199,6 +211,7 @@ bool update_plan(Group& group, const Snapshot& snapshot, std::shared_ptr<SavePla
   SavePlan fresh;
   const Reduced reduced = shuffle_reduce(group, questions, check_entry);
   adopt_findings(reduced, fresh);
+  deal_turns(fresh);
   adopt_answers(reduced, snapshot, fresh);
   fresh.own_description = description.take();
   fresh.id = group.is_root() ? unique_number() | 1 : 0;
@@ -209,54 +222,33 @@ bool update_plan(Group& group, const Snapshot& snapshot, std::shared_ptr<SavePla
 
 namespace {
 
-Question copy_of(const std::string& name, const Holding& holding, std::uint32_t crc) {
-  return {Packer().put(name).put(holding.box).take(), Packer().put(crc).take()};
+/// A box that other ranks hold too.
+struct Replica {
+  std::string topic;
+  const TensorView* memory;
+};
+
+std::string topic_of(const std::string& name, const Holding& holding) {
+  return Packer().put(name).put(holding.box).take();
 }
 
-void add_tensor_copies(const Snapshot& snapshot, const SavePlan& plan,
-                       const std::vector<bool>& compared, std::vector<Question>& copies) {
+std::vector<Replica> list_replicas(const Snapshot& snapshot, const SavePlan& plan, bool on_device) {
+  std::vector<Replica> replicas;
   for (std::size_t i = 0; i < snapshot.tensors.size(); ++i) {
     const DeclaredTensor& tensor = snapshot.tensors[i];
     const SavePlan::Own& own = plan.own_tensors[i];
-    if (!own.tensor || plan.originals[*own.tensor] != *own.tensor || !compared[*own.tensor])
+    if (!own.tensor || plan.originals[*own.tensor] != *own.tensor ||
+        plan.on_device[*own.tensor] != on_device)
       continue;
     for (std::size_t k = 0; k < tensor.shards.size(); ++k) {
-      if (own.holdings[k].holders == 1) continue;
-      copies.push_back(copy_of(tensor.name, own.holdings[k], crc_of(tensor.shards[k].tensor)));
+      if (own.holdings[k].holders > 1)
+        replicas.push_back({topic_of(tensor.name, own.holdings[k]), &tensor.shards[k].tensor});
     }
   }
+  return replicas;
 }
 
-}  // namespace
-
-std::vector<bool> choose_tensors_to_compare(SavePlan& plan, bool in_background) {
-  constexpr std::uint64_t turns = 8;
-  // Such as BatchNorm's statistics, which are the likeliest to differ.
-  constexpr std::uint64_t small_bytes = 1 << 20;
-  std::vector<bool> compared(plan.tensors.size(), true);
-  if (in_background || plan.blocking_saves++ == 0) return compared;
-  for (std::size_t i = 0; i < compared.size(); ++i) {
-    const IndexRow& tensor = plan.tensors[i];
-    compared[i] = !plan.on_device[i] || is_reserved(tensor.name) ||
-                  i % turns == plan.blocking_saves % turns ||
-                  byte_count(tensor.dtype, tensor.shape) < small_bytes ||
-                  plan.known_to_differ.contains(tensor.name);
-  }
-  return compared;
-}
-
-NameSet differing_entries(Group& group, const Snapshot& snapshot, const SavePlan& plan,
-                          const std::vector<bool>& compared) {
-  std::vector<Question> copies;
-  on_all(group, [&] {
-    add_tensor_copies(snapshot, plan, compared, copies);
-    for (std::size_t i = 0; i < snapshot.values.size(); ++i) {
-      if (plan.own_values[i].holders == 1) continue;
-      const DeclaredValue& value = snapshot.values[i];
-      copies.push_back(copy_of(value.name, plan.own_values[i], crc32(to_json(value.value))));
-    }
-  });
-
+NameSet disputed_entries(Group& group, const SavePlan& plan, const std::vector<Question>& copies) {
   NameSet differing;
   for (const std::string& topic : disputed_topics(group, copies)) {
     differing.emplace(Unpacker(topic).get_text());
@@ -266,6 +258,40 @@ NameSet differing_entries(Group& group, const Snapshot& snapshot, const SavePlan
       differing.insert(plan.tensors[i].name);
   }
   return differing;
+}
+
+}  // namespace
+
+NameSet differing_on_devices(Group& group, const Snapshot& snapshot, const SavePlan& plan) {
+  if (std::ranges::count(plan.on_device, true) == 0) return {};
+  std::vector<Question> copies;
+  on_all(group, [&] {
+    const std::vector<Replica> replicas = list_replicas(snapshot, plan, /*on_device=*/true);
+    std::vector<const TensorView*> tensors;
+    std::ranges::transform(replicas, std::back_inserter(tensors), &Replica::memory);
+    const std::vector<std::uint64_t> digests = digests_of(tensors);
+    for (std::size_t i = 0; i < replicas.size(); ++i)
+      copies.push_back({replicas[i].topic, Packer().put(digests[i]).take()});
+  });
+  return disputed_entries(group, plan, copies);
+}
+
+NameSet differing_on_hosts(Group& group, const Snapshot& snapshot, const SavePlan& plan,
+                           bool compare_tensors) {
+  std::vector<Question> copies;
+  on_all(group, [&] {
+    if (compare_tensors) {
+      for (const auto& [topic, memory] : list_replicas(snapshot, plan, /*on_device=*/false))
+        copies.push_back({topic, Packer().put(crc_of(*memory)).take()});
+    }
+    for (std::size_t i = 0; i < snapshot.values.size(); ++i) {
+      if (plan.own_values[i].holders == 1) continue;
+      const DeclaredValue& value = snapshot.values[i];
+      copies.push_back({topic_of(value.name, plan.own_values[i]),
+                        Packer().put(crc32(to_json(value.value))).take()});
+    }
+  });
+  return disputed_entries(group, plan, copies);
 }
 
 }  // namespace relight::detail

@@ -13,6 +13,8 @@
 
 namespace relight::detail {
 
+using NameSet = std::set<std::string, std::less<>>;
+
 /// What the ranks have agreed about the entries to save. It depends on names, types, shapes and
 /// boxes only, so it serves save after save.
 struct SavePlan {
@@ -30,8 +32,10 @@ struct SavePlan {
   /// For each tensor, the one whose bytes it shares: itself, unless it is an alias.
   std::vector<std::size_t> originals;
   std::vector<Grain> grains;
+  /// On any rank.
   std::vector<bool> on_device;
-  std::uint64_t blocking_saves = 0;
+  /// Numbers the tensors on devices by size, so that dealing them out in turn is fair.
+  std::vector<std::uint32_t> turns;
   EntryLists entries;
 
   // In the order of this rank's snapshot.
@@ -42,7 +46,13 @@ struct SavePlan {
   /// Only on rank 0.
   std::optional<Layout> layout;
   bool warned_of_preallocation = false;
-  std::set<std::string> known_to_differ;
+  /// The same on every rank.
+  NameSet known_to_differ;
+
+  /// Whether this holder is the one that downloads a box whose copies are equal.
+  [[nodiscard]] bool has_turn(std::size_t tensor, const Holding& holding) const {
+    return (turns[tensor] + holding.box) % holding.holders == holding.holder;
+  }
 };
 
 /// Keeps `plan` if no rank's description has changed, and else makes a new one. Collective.
@@ -50,15 +60,11 @@ struct SavePlan {
 /// Returns whether the plan is new.
 bool update_plan(Group& group, const Snapshot& snapshot, std::shared_ptr<SavePlan>& plan);
 
-using NameSet = std::set<std::string, std::less<>>;
-
-/// By tensor, whether this save compares its copies. On a device that takes a download, so after a
-/// plan's first save, large ones there take turns. A background save has them on the host anyway.
-std::vector<bool> choose_tensors_to_compare(SavePlan& plan, bool in_background);
-
-/// The shared entries whose holders' copies are not all equal, aliases included. Values are always
-/// compared. Collective, and the same on every rank.
-NameSet differing_entries(Group& group, const Snapshot& snapshot, const SavePlan& plan,
-                          const std::vector<bool>& compared);
+// The shared entries whose holders' copies are not all equal, aliases included. Each is collective,
+// and the same on every rank.
+NameSet differing_on_devices(Group& group, const Snapshot& snapshot, const SavePlan& plan);
+/// Values, and with `compare_tensors` the tensors that no rank has on a device.
+NameSet differing_on_hosts(Group& group, const Snapshot& snapshot, const SavePlan& plan,
+                           bool compare_tensors);
 
 }  // namespace relight::detail

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "checkpoint/save_plan.hpp"
+#include "checkpoint/device_staging.hpp"
 #include "relight/checkpoint.hpp"
 #include "state/device.hpp"
 
@@ -32,18 +32,22 @@ class Staging {
     std::vector<Copy> now;
     /// Those of an overlapped save that can wait. All are on the host.
     std::vector<Copy> late;
-    /// Whether some tensors did not fit.
+    /// From the copies on the devices, which no one else writes to.
+    std::vector<Copy> downloads;
+    /// Whether some live tensors did not fit.
     bool overflow = false;
-    Devices devices;
   };
 
   /// Collective.
   explicit Staging(Group& group);
 
-  /// Points the snapshot's tensors at the staging area, as far as they fit. Copies nothing.
-  Copies assign(Snapshot& snapshot, const SavePlan& plan, bool compare_replicas,
-                const Background& options);
+  DeviceStaging& on_devices() { return on_devices_; }
 
+  /// Points the sources at the staging area, as far as they fit. Copies nothing. With
+  /// `devices_are_copied`, those on devices lie in `on_devices`, and may stay there.
+  Copies assign(std::span<Source> sources, bool devices_are_copied, const Background& options);
+
+  /// `tensor` is on the host.
   [[nodiscard]] bool holds(const TensorView& tensor) const;
 
  private:
@@ -53,6 +57,7 @@ class Staging {
   std::shared_ptr<char> area_;
   std::uint64_t area_bytes_ = 0;
   bool is_pinned_ = false;
+  DeviceStaging on_devices_;
 };
 
 }  // namespace relight::detail

@@ -145,19 +145,21 @@ void WritePlan::route_regions(Io io) {
   }
 }
 
-std::vector<Piece> WritePlan::own_pieces(const std::vector<bool>& compared) {
+std::vector<Piece> WritePlan::own_pieces(bool compared, bool in_turns) {
   std::vector<Piece> pieces;
   for (std::size_t i = 0; i < snapshot_.tensors.size(); ++i) {
     const DeclaredTensor& tensor = snapshot_.tensors[i];
     const SavePlan::Own& own = plan_.own_tensors[i];
     if (!own.tensor || plan_.originals[*own.tensor] != *own.tensor) continue;
     // Holders share the writing only of copies known to be equal, so a file never holds a mix.
-    const bool equal = compared[*own.tensor] && !differing_.contains(tensor.name);
+    const bool equal = compared && !differing_.contains(tensor.name);
+    const bool is_shared = equal && !(in_turns && plan_.on_device[*own.tensor]);
     for (std::size_t k = 0; k < tensor.shards.size(); ++k) {
       const Holding& holding = own.holdings[k];
-      if (!equal && holding.holder != 0) continue;
+      if (!is_shared && !(equal ? plan_.has_turn(*own.tensor, holding) : holding.holder == 0))
+        continue;
       pieces.push_back({*own.tensor, box_of(tensor.shards[k]), tensor.shards[k].tensor,
-                        holding.holder, equal ? holding.holders : 1});
+                        is_shared ? holding.holder : 0, is_shared ? holding.holders : 1});
       pieces.back().may_be_non_finite = is_reserved(tensor.name);
     }
   }

@@ -52,8 +52,8 @@ class WritePlan {
   /// What rank 0 writes apart from the regions.
   [[nodiscard]] const std::vector<Range>& metadata() const { return metadata_; }
   void route_regions(Io io);
-  /// `compared` is by tensor.
-  std::vector<Piece> own_pieces(const std::vector<bool>& compared);
+  /// With `in_turns`, each equal box on devices comes from the one holder that has downloaded it.
+  std::vector<Piece> own_pieces(bool compared, bool in_turns);
 
   // Only on rank 0.
   [[nodiscard]] const Layout& layout() const { return *layout_; }

@@ -5,9 +5,23 @@
 #include "relight/cuda.hpp"
 #include "state/declared.hpp"
 #include "state/device.hpp"
+#include "state/digest.hpp"
 
 namespace relight::cuda {
 namespace {
+
+/// For what is given back on any thread. With no device current, CUDA would start device 0.
+template <class Free>
+auto freeing_on(int ordinal, Free free, const char* call) {
+  return [=](auto* thing) {
+    try {
+      const OnDevice current(ordinal);
+      warn_of(free(thing), call);
+    } catch (const IoError&) {
+      return;  // the runtime has shut down
+    }
+  };
+}
 
 class Event final : public detail::Mark {
  public:
@@ -16,7 +30,7 @@ class Event final : public detail::Mark {
     const OnDevice current(ordinal_);
     cudaEvent_t event = nullptr;
     check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "cudaEventCreate");
-    event_ = {event, [](cudaEvent_t done) { warn_of(cudaEventDestroy(done), "cudaEventDestroy"); }};
+    event_ = {event, freeing_on(ordinal_, cudaEventDestroy, "cudaEventDestroy")};
     check(cudaEventRecord(event, recorded), "cudaEventRecord");
   }
 
@@ -77,22 +91,78 @@ class CudaDevice final : public detail::Device {
     const OnDevice current(ordinal_);
     void* memory = nullptr;
     check(cudaHostAlloc(&memory, bytes, cudaHostAllocPortable), "cudaHostAlloc");
-    return {static_cast<char*>(memory),
-            [](void* pinned) { warn_of(cudaFreeHost(pinned), "cudaFreeHost"); }};
+    return {static_cast<char*>(memory), freeing_on(ordinal_, cudaFreeHost, "cudaFreeHost")};
+  }
+
+  [[nodiscard]] Room room() const override {
+    const OnDevice current(ordinal_);
+    Room room;
+    check(cudaMemGetInfo(&room.free_bytes, &room.total_bytes), "cudaMemGetInfo");
+    return room;
+  }
+
+  TensorView allocate(std::uint64_t bytes) override {
+    const OnDevice current(ordinal_);
+    void* memory = nullptr;
+    check(cudaMalloc(&memory, bytes), "cudaMalloc");
+    return {memory,
+            DType::uint8,
+            {static_cast<std::int64_t>(bytes)},
+            {1},
+            {memory, freeing_on(ordinal_, cudaFree, "cudaFree")}};
+  }
+
+  void sum_rows(const TensorView& rows, char* host) override {
+    const OnDevice current(ordinal_);
+    const std::scoped_lock lock(scratch_mutex_);
+    const auto keys = detail::digest_keys();
+    if (!keys_) {
+      TensorView memory = allocate(keys.size_bytes());
+      check(cudaMemcpyAsync(memory.data, keys.data(), keys.size_bytes(), cudaMemcpyDefault, side_),
+            "cudaMemcpyAsync");
+      keys_ = std::move(memory.owner);
+    }
+    const RowSums sums{static_cast<const std::int32_t*>(rows.data),
+                       static_cast<const std::uint64_t*>(keys_.get()), rows.shape[0],
+                       rows.shape[1]};
+    check(queue_row_sums(sums, static_cast<std::uint64_t*>(scratch()), side_),
+          "the summing kernel");
+    check(cudaMemcpyAsync(host, scratch(),
+                          static_cast<std::size_t>(sums.rows) * sizeof(std::uint64_t),
+                          cudaMemcpyDefault, side_),
+          "cudaMemcpyAsync");
   }
 
  private:
   void download_box(const TensorView& box, char* host) override { copy(box, host, false); }
   void upload_box(const TensorView& box, char* host) override { copy(box, host, true); }
 
+  void pack_boxes(const PlacedBoxes& boxes, const TensorView& area) override {
+    const OnDevice current(ordinal_);
+    for (const auto& [box, offset] : boxes) {
+      char* packed = static_cast<char*>(area.data) + offset;
+      if (detail::Strided::in_memory(box).contiguous()) {
+        check(cudaMemcpyAsync(packed, box.data, detail::byte_count(box.dtype, box.shape),
+                              cudaMemcpyDefault, side_),
+              "cudaMemcpyAsync");
+      } else {
+        check(queue_packing(layout_of(box), static_cast<char*>(box.data), packed, false, side_),
+              "the packing kernel");
+      }
+    }
+  }
+
+  void* scratch() {
+    if (!scratch_) scratch_ = allocate(largest_copy_bytes).owner;
+    return scratch_.get();
+  }
+
   void copy(const TensorView& box, char* host, bool up) {
     const OnDevice current(ordinal_);
     // The stream keeps the scratch memory's users apart, as long as each queues its pair together.
     const std::scoped_lock lock(scratch_mutex_);
     const bool strided = !detail::Strided::in_memory(box).contiguous();
-    if (strided && scratch_ == nullptr)
-      check(cudaMalloc(&scratch_, largest_copy_bytes), "cudaMalloc");
-    char* packed = static_cast<char*>(strided ? scratch_ : box.data);
+    char* packed = static_cast<char*>(strided ? scratch() : box.data);
     const auto pack = [&] {
       check(queue_packing(layout_of(box), static_cast<char*>(box.data), packed, up, side_),
             "the packing kernel");
@@ -109,7 +179,8 @@ class CudaDevice final : public detail::Device {
   std::string model_;
   cudaStream_t side_ = nullptr;
   std::mutex scratch_mutex_;
-  void* scratch_ = nullptr;
+  std::shared_ptr<void> scratch_;
+  std::shared_ptr<void> keys_;
 };
 
 }  // namespace

@@ -33,6 +33,17 @@ __global__ void pack(BoxLayout layout, char* strided, char* packed, bool unpack)
     (unpack ? own : in_line)[i] = (unpack ? in_line : own)[i];
 }
 
+/// A warp has one row, so its threads leave or stay together.
+__global__ void add_up_rows(RowSums sums, std::uint64_t* results) {
+  const std::int64_t row = thread_number() / RowSums::lanes;
+  const auto lane = static_cast<int>(thread_number() % RowSums::lanes);
+  if (row >= sums.rows) return;
+  std::uint64_t sum = sums.share(row, lane);
+  for (unsigned distance = RowSums::lanes / 2; distance > 0; distance /= 2)
+    sum += __shfl_down_sync(0xffffffff, sum, distance);
+  if (lane == 0) results[row] = sum;
+}
+
 template <class State>
 __global__ void seed_states(State* states, std::size_t count, std::uint64_t seed) {
   const auto number = static_cast<std::size_t>(thread_number());
@@ -45,6 +56,11 @@ cudaError_t queue_packing(const BoxLayout& layout, char* strided, char* packed, 
                           cudaStream_t stream) {
   return launch(pack, static_cast<std::size_t>(layout.elements), stream, layout, strided, packed,
                 unpack);
+}
+
+cudaError_t queue_row_sums(const RowSums& sums, std::uint64_t* results, cudaStream_t stream) {
+  return launch(add_up_rows, static_cast<std::size_t>(sums.rows) * RowSums::lanes, stream, sums,
+                results);
 }
 
 template <class State>

@@ -33,6 +33,26 @@ struct BoxLayout {
 cudaError_t queue_packing(const BoxLayout& layout, char* strided, char* packed, bool unpack,
                           cudaStream_t stream);
 
+/// The sums of state/digest.hpp, of which each thread of a warp takes a share.
+struct RowSums {
+  static constexpr int lanes = 32;
+
+  const std::int32_t* words = nullptr;
+  const std::uint64_t* keys = nullptr;
+  std::int64_t rows = 0;
+  std::int64_t columns = 0;
+
+  [[nodiscard]] __host__ __device__ std::uint64_t share(std::int64_t row, int lane) const {
+    std::uint64_t sum = 0;
+    for (std::int64_t column = lane; column < columns; column += lanes)
+      sum +=
+          static_cast<std::uint64_t>(std::int64_t{words[(row * columns) + column]}) * keys[column];
+    return sum;
+  }
+};
+
+cudaError_t queue_row_sums(const RowSums& sums, std::uint64_t* results, cudaStream_t stream);
+
 // For cuRAND's three kinds of state, whose header only nvcc should have to read.
 template <class State>
 std::size_t size_of_state();

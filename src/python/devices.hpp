@@ -5,8 +5,7 @@
 
 namespace relight::python {
 
-/// An accelerator that a Python object drives: see `relight._torch.devices`. Each copy is done when
-/// its call returns.
+/// An accelerator that a Python object drives: see `relight._adapters.torch.devices`.
 class PythonDevice final : public detail::Device {
  public:
   explicit PythonDevice(nb::handle driver) : driver_(hold(driver)) {}
@@ -14,14 +13,18 @@ class PythonDevice final : public detail::Device {
   [[nodiscard]] const nb::object& driver() const { return *driver_; }
 
   [[nodiscard]] std::string model() const override;
+  [[nodiscard]] Room room() const override;
+  TensorView allocate(std::uint64_t bytes) override;
   void follow_users_stream() override;
   std::unique_ptr<detail::Mark> mark() override;
   std::shared_ptr<char> allocate_pinned(std::size_t bytes) override;
+  void sum_rows(const TensorView& rows, char* host) override;
 
  private:
-  void download_box(const TensorView& box, char* host) override { copy("download", box, host); }
-  void upload_box(const TensorView& box, char* host) override { copy("upload", box, host); }
-  void copy(const char* direction, const TensorView& box, char* host) const;
+  void download_box(const TensorView& box, char* host) override;
+  void upload_box(const TensorView& box, char* host) override;
+  void pack_boxes(const PlacedBoxes& boxes, const TensorView& area) override;
+  void queue(const char* work, const TensorView& box, char* host, std::uint64_t bytes) const;
 
   Held driver_;
 };

@@ -49,9 +49,6 @@ void Saver::noting_failure(const std::function<void()>& work) {
 }
 
 Saved Saver::save(SaveKind kind, const Metrics& metrics) {
-  // The next job starts from this one, so it compares all replicas, as a first save does.
-  if (kind == SaveKind::stopped || kind == SaveKind::final)
-    Checkpointer::of(state_).compare_all_next();
   const SaveExtras extras = prepare(kind, metrics);
   noting_failure([&] {
     saved_.file =

@@ -10,9 +10,9 @@
 namespace relight::detail {
 namespace {
 
-/// Calls `visit(view, host bytes)` for the boxes that make up the positions.
+/// Calls `visit(view, bytes before it)` for the boxes that make up the positions.
 template <class Visit>
-void for_each_box(const TensorView& tensor, Range positions, char* host, Visit visit) {
+void for_each_box(const TensorView& tensor, Range positions, Visit visit) {
   char* const data = static_cast<char*>(tensor.data);
   const Strided layout = Strided::in_memory(tensor);
   if (layout.contiguous()) {
@@ -21,7 +21,7 @@ void for_each_box(const TensorView& tensor, Range positions, char* host, Visit v
            {static_cast<std::int64_t>(positions.size())},
            {1},
            tensor.owner},
-          host);
+          0);
     return;
   }
   const std::uint64_t width = element_bytes(tensor.dtype);
@@ -29,7 +29,7 @@ void for_each_box(const TensorView& tensor, Range positions, char* host, Visit v
     for (const Box& box : boxes_of_range(tensor.shape, block.begin / width, block.size() / width)) {
       visit({data + layout.offset_at(block.begin), tensor.dtype, box.extent, tensor.strides,
              tensor.owner},
-            host + (block.begin - positions.begin));
+            block.begin - positions.begin);
       block.begin += byte_count(tensor.dtype, box.extent);
     }
   });
@@ -42,13 +42,23 @@ void Mark::wait() const {
 }
 
 void Device::download(const TensorView& tensor, Range positions, char* host) {
-  for_each_box(tensor, positions, host,
-               [&](const TensorView& box, char* bytes) { download_box(box, bytes); });
+  for_each_box(tensor, positions,
+               [&](const TensorView& box, std::uint64_t at) { download_box(box, host + at); });
 }
 
 void Device::upload(const TensorView& tensor, Range positions, char* host) {
-  for_each_box(tensor, positions, host,
-               [&](const TensorView& box, char* bytes) { upload_box(box, bytes); });
+  for_each_box(tensor, positions,
+               [&](const TensorView& box, std::uint64_t at) { upload_box(box, host + at); });
+}
+
+void Device::pack(std::span<const Packing> packings, const TensorView& area) {
+  PlacedBoxes boxes;
+  for (const Packing& packing : packings) {
+    for_each_box(*packing.tensor, packing.positions, [&](const TensorView& box, std::uint64_t at) {
+      boxes.emplace_back(box, packing.offset + at);
+    });
+  }
+  pack_boxes(boxes, area);
 }
 
 std::shared_ptr<char> Device::borrow_buffer() {

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <mutex>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -29,9 +30,24 @@ class Device {
   static constexpr std::uint64_t largest_copy_bytes = 32 << 20;
   static constexpr std::uint64_t buffer_bytes = 2 << 20;
 
+  struct Room {
+    std::uint64_t free_bytes = 0;
+    std::uint64_t total_bytes = 0;
+  };
+  struct Packing {
+    const TensorView* tensor;
+    Range positions;
+    /// Where they go in the area.
+    std::uint64_t offset;
+  };
+
   virtual ~Device() = default;
 
   [[nodiscard]] virtual std::string model() const = 0;
+  /// What a caching allocator keeps for the training is not free. Zeros if the device cannot tell.
+  [[nodiscard]] virtual Room room() const = 0;
+  /// Bytes on the device, which the view owns. Its `device` is not set.
+  virtual TensorView allocate(std::uint64_t bytes) = 0;
 
   /// Orders later copies after all that the user's stream has been given. Throws UsageError while
   /// that stream is being captured into a graph.
@@ -43,6 +59,10 @@ class Device {
   /// Queue copies between a tensor's positions and packed, pinned bytes.
   void download(const TensorView& tensor, Range positions, char* host);
   void upload(const TensorView& tensor, Range positions, char* host);
+  /// Queues copies from tensors' positions to packed bytes of an area from `allocate`.
+  void pack(std::span<const Packing> packings, const TensorView& area);
+  /// Queues the sums of state/digest.hpp for contiguous rows, and their copy to pinned memory.
+  virtual void sum_rows(const TensorView& rows, char* host) = 0;
 
   /// Pinned, of `buffer_bytes`, and reused: pinning is slow.
   std::shared_ptr<char> borrow_buffer();
@@ -52,6 +72,9 @@ class Device {
   /// `largest_copy_bytes`.
   virtual void download_box(const TensorView& box, char* host) = 0;
   virtual void upload_box(const TensorView& box, char* host) = 0;
+  /// Each box with its offset in the area.
+  using PlacedBoxes = std::vector<std::pair<TensorView, std::uint64_t>>;
+  virtual void pack_boxes(const PlacedBoxes& boxes, const TensorView& area) = 0;
 
  private:
   std::mutex mutex_;

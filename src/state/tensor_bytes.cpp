@@ -53,6 +53,15 @@ TensorView allocate_tensor(DType dtype, const Shape& shape) {
   return {memory->data(), dtype, shape, row_major_strides(shape), memory};
 }
 
+TensorView part_of(const TensorView& area, std::uint64_t offset, DType dtype, const Shape& shape) {
+  return {.data = static_cast<char*>(area.data) + offset,
+          .dtype = dtype,
+          .shape = shape,
+          .strides = row_major_strides(shape),
+          .owner = area.owner,
+          .device = area.device};
+}
+
 void copy_tensor(const TensorView& from, const TensorView& to) {
   const TensorBytes target(to);
   read_in_blocks(from,

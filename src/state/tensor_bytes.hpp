@@ -64,6 +64,8 @@ void for_each_block(Range range, std::uint64_t most, Visit visit) {
 
 /// Contiguous zeros, which the view owns.
 TensorView allocate_tensor(DType dtype, const Shape& shape);
+/// A contiguous tensor that lies `offset` bytes into a contiguous `area`, and shares its owner.
+TensorView part_of(const TensorView& area, std::uint64_t offset, DType dtype, const Shape& shape);
 /// Both have the same type and shape, and are not empty.
 void copy_tensor(const TensorView& from, const TensorView& to);
 std::uint32_t crc_of(const TensorView& tensor);

@@ -11,14 +11,19 @@
 namespace relight::detail {
 namespace {
 
-/// LibTorch refuses to tell a precision that was set through both of its interfaces.
 template <class Get>
-Value precision(Get get) {
+Value told_or(const char* otherwise, Get get) {
   try {
     return Value::of(get());
   } catch (const c10::Error&) {
-    return "by operation";
+    return otherwise;
   }
+}
+
+/// LibTorch refuses to tell a precision that was set through both of its interfaces.
+template <class Get>
+Value precision(Get get) {
+  return told_or("by operation", get);
 }
 
 Value::Map conditions_of_cuda(const Entry& entry) {
@@ -31,8 +36,9 @@ Value::Map conditions_of_cuda(const Entry& entry) {
   const std::vector<bool> attention = {context.userEnabledFlashSDP(),
                                        context.userEnabledMemEfficientSDP(),
                                        context.userEnabledMathSDP(), context.userEnabledCuDNNSDP()};
-  return {{"cuda", cuda.versionCUDART()},
-          {"cudnn", cuda.hasCuDNN() && context.userEnabledCuDNN() ? cuda.versionCuDNN() : 0},
+  const bool uses_cudnn = cuda.hasCuDNN() && context.userEnabledCuDNN();
+  return {{"cuda", told_or("unknown", [&] { return cuda.versionCUDART(); })},
+          {"cudnn", told_or("unknown", [&] { return uses_cudnn ? cuda.versionCuDNN() : 0; })},
           {"cudnn_deterministic", context.deterministicCuDNN()},
           {"cudnn_tf32", precision([&] { return context.allowTF32CuDNN(); })},
           {"attention_kernels", Value::of(attention)}};

@@ -4,7 +4,6 @@
 
 #include <array>
 
-#include "base/log.hpp"
 #include "base/text.hpp"
 #include "relight/error.hpp"
 
@@ -23,18 +22,14 @@ void call_driver(const char* name, Arguments... arguments) {
 
 }  // namespace
 
-std::shared_ptr<char> allocate_cuda_pinned(std::size_t bytes) {
+char* allocate_cuda_pinned(std::size_t bytes) {
   constexpr unsigned for_every_context = 1;
   void* memory = nullptr;
   call_driver("cuMemHostAlloc", &memory, bytes, for_every_context);
-  return {static_cast<char*>(memory), [](void* pinned) {
-            try {
-              call_driver("cuMemFreeHost", pinned);
-            } catch (const IoError& error) {
-              log_warning(error.what());
-            }
-          }};
+  return static_cast<char*>(memory);
 }
+
+void free_cuda_pinned(void* memory) { call_driver("cuMemFreeHost", memory); }
 
 std::string cuda_device_name(int ordinal) {
   int device = 0;

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstddef>
-#include <memory>
 #include <string>
 
 // Two things that LibTorch's device-neutral interface lacks. They come from the driver that
@@ -10,7 +9,8 @@ namespace relight::detail {
 
 /// Exactly so many bytes, where LibTorch's allocator rounds up to a power of two and keeps them.
 /// The calling thread must have a current context.
-std::shared_ptr<char> allocate_cuda_pinned(std::size_t bytes);
+char* allocate_cuda_pinned(std::size_t bytes);
+void free_cuda_pinned(void* memory);
 
 std::string cuda_device_name(int ordinal);
 

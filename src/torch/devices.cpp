@@ -4,14 +4,20 @@
 #include <ATen/DeviceAccelerator.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
+#include <ATen/ops/mul.h>
+#include <ATen/ops/sum.h>
 #include <c10/core/DeviceGuard.h>
 #include <c10/core/Event.h>
 #include <c10/core/InferenceMode.h>
 #include <c10/core/StreamGuard.h>
+#include <torch/version.h>
 
 #include <unordered_map>
 
+#include "base/log.hpp"
 #include "base/text.hpp"
+#include "state/digest.hpp"
+#include "state/tensor_bytes.hpp"
 #include "state/walk.hpp"
 #include "torch/cuda_driver.hpp"
 
@@ -31,6 +37,18 @@ auto on_device(c10::Device device, Work work) {
     throw IoError(cat(device, " failed: ", error.what_without_backtrace()));
   }
 }
+
+/// As `on_device`, for destructors.
+void release_on(c10::Device device, const std::function<void()>& release) {
+  try {
+    on_device(device, release);
+  } catch (const IoError& error) {
+    log_warning(error.what());
+  }
+}
+
+/// A ROCm build calls its GPUs CUDA's too, but has no such driver.
+bool has_cuda_driver(c10::Device device) { return device.is_cuda() && !at::Context::hasROCM(); }
 
 template <class Stream>
 bool is_capturing(const Stream& stream) {
@@ -52,6 +70,11 @@ class TorchMark final : public Mark {
   explicit TorchMark(c10::Stream stream) : device_(stream.device()), event_(device_.type()) {
     event_.record(stream);
   }
+  ~TorchMark() override {
+    release_on(device_, [&] { const c10::Event destroyed = std::move(event_); });
+  }
+  TorchMark(const TorchMark&) = delete;
+  TorchMark& operator=(const TorchMark&) = delete;
 
   [[nodiscard]] bool is_reached() const override {
     return on_device(device_, [&] { return event_.query(); });
@@ -72,8 +95,8 @@ class TorchDevice final : public Device {
   [[nodiscard]] c10::Device device() const { return device_; }
 
   [[nodiscard]] std::string model() const override {
-    return device_.is_cuda() ? cuda_device_name(device_.index())
-                             : c10::DeviceTypeName(device_.type(), /*lower_case=*/true);
+    return has_cuda_driver(device_) ? cuda_device_name(device_.index())
+                                    : c10::DeviceTypeName(device_.type(), /*lower_case=*/true);
   }
 
   void follow_users_stream() override {
@@ -93,14 +116,65 @@ class TorchDevice final : public Device {
     return on_device(device_, [&]() -> std::shared_ptr<char> {
       // Any call into the runtime gives this thread its context.
       side_stream().query();
-      if (device_.is_cuda()) return allocate_cuda_pinned(bytes);
+      if (has_cuda_driver(device_)) {
+        return {allocate_cuda_pinned(bytes), [this](char* pinned) {
+                  release_on(device_, [&] {
+                    side_stream().query();
+                    free_cuda_pinned(pinned);
+                  });
+                }};
+      }
       c10::Allocator* allocator = at::globalContext().getPinnedMemoryAllocator(device_.type());
       const auto memory = std::make_shared<c10::DataPtr>(allocator->allocate(bytes));
       return {memory, static_cast<char*>(memory->get())};
     });
   }
 
+  [[nodiscard]] Room room() const override {
+#if TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR >= 210
+    return on_device(device_, [&] {
+      const auto [free, total] =
+          at::getDeviceAllocator(device_.type())->getMemoryInfo(device_.index());
+      return Room{free, total};
+    });
+#else
+    return {};
+#endif
+  }
+
+  TensorView allocate(std::uint64_t bytes) override {
+    const Shape shape{static_cast<std::int64_t>(bytes)};
+    std::shared_ptr<at::Tensor> memory;
+    // The allocator keeps each stream's memory apart, so this takes none that the training reuses.
+    on_side_stream([&] {
+      memory = std::make_shared<at::Tensor>(at::empty(shape, at::device(device_).dtype(at::kByte)));
+    });
+    return {memory->data_ptr(), DType::uint8, shape, {1}, memory};
+  }
+
+  void sum_rows(const TensorView& rows, char* host) override {
+    const at::TensorOptions wide = at::device(device_).dtype(at::kLong);
+    on_side_stream([&] {
+      std::call_once(has_keys_, [&] {
+        std::vector<std::uint64_t> keys(digest_keys().begin(), digest_keys().end());
+        keys_ = at::empty({digest_row_words}, wide)
+                    .copy_(at::from_blob(keys.data(), {digest_row_words}, at::kLong));
+      });
+      at::Tensor products = at::empty(rows.shape, wide);
+      at::Tensor sums = at::empty({rows.shape[0]}, wide);
+      at::sum_out(sums, at::mul_out(products, alias_of(rows), keys_), at::IntArrayRef{1});
+      at::from_blob(host, {rows.shape[0]}, at::kLong).copy_(sums, /*non_blocking=*/true);
+    });
+  }
+
  private:
+  void pack_boxes(const PlacedBoxes& boxes, const TensorView& area) override {
+    on_side_stream([&] {
+      for (const auto& [box, offset] : boxes)
+        alias_of(part_of(area, offset, box.dtype, box.shape)).copy_(alias_of(box));
+    });
+  }
+
   void download_box(const TensorView& box, char* host) override {
     copy(box, host, [](const at::Tensor& own, const at::Tensor& packed) {
       packed.copy_(own.contiguous(), /*non_blocking=*/true);
@@ -121,23 +195,32 @@ class TorchDevice final : public Device {
     });
   }
 
-  /// On tensors of our own, so that the user's keep their versions. Their type has only the width
-  /// of the real one, for which there may be no kernel.
-  template <class Queue>
-  void copy(const TensorView& box, char* host, Queue queue) {
+  /// A tensor of our own, so that the user's keeps its version. Its type has only the width of the
+  /// real one, for which there may be no kernel.
+  [[nodiscard]] at::Tensor alias_of(const TensorView& box) const {
     constexpr std::array by_width = {at::kByte, at::kShort, at::kInt, at::kLong,
                                      at::kComplexDouble};
-    const at::TensorOptions options(
-        by_width.at(static_cast<std::size_t>(std::countr_zero(element_bytes(box.dtype)))));
+    const auto width = static_cast<std::size_t>(std::countr_zero(element_bytes(box.dtype)));
+    return at::for_blob(box.data, box.shape)
+        .strides(box.strides)
+        .options(at::device(device_).dtype(by_width.at(width)))
+        .target_device(device_)
+        .make_tensor();
+  }
+
+  template <class Queue>
+  void copy(const TensorView& box, char* host, Queue queue) {
+    on_side_stream([&] {
+      const at::Tensor own = alias_of(box);
+      queue(own, at::from_blob(host, box.shape, own.scalar_type()));
+    });
+  }
+
+  void on_side_stream(const std::function<void()>& work) {
     on_device(device_, [&] {
       const c10::InferenceMode no_autograd;
       const c10::StreamGuard on_side(side_stream());
-      queue(at::for_blob(box.data, box.shape)
-                .strides(box.strides)
-                .options(options.device(device_))
-                .target_device(device_)
-                .make_tensor(),
-            at::from_blob(host, box.shape, options));
+      work();
     });
   }
 
@@ -150,6 +233,8 @@ class TorchDevice final : public Device {
   }
 
   c10::Device device_;
+  std::once_flag has_keys_;
+  at::Tensor keys_;
   std::once_flag has_side_stream_;
   c10::Stream side_stream_{c10::Stream::DEFAULT, device_};
 };

@@ -18,7 +18,6 @@ from torch.optim import lr_scheduler
 from torch.testing import assert_close
 
 import relight
-from relight._adapters.torch import devices, process
 
 STOCK = "Adadelta Adafactor Adagrad Adam Adamax AdamW ASGD NAdam RAdam RMSprop Rprop"
 OPTIMIZERS = {name: getattr(torch.optim, name) for name in STOCK.split()} | {
@@ -324,68 +323,3 @@ def test_save_async_keeps_the_earlier_value_and_tells_its_error(tmp_path):
     relight.Run(tmp_path / "run", stop_at_step=1).end_step()
     relight.set_log_handler(None)
     assert ("info", "stopping (stop_at_step)") in lines
-
-
-class HostDriver(devices.Driver):
-    """Sends host tensors the way of a GPU's."""
-
-    copied = 0
-
-    def model(self):
-        return "none"
-
-    def wait_for_user(self): ...
-
-    def allocate_pinned(self, size):
-        return torch.empty(size, dtype=torch.uint8)
-
-    def _tensors(self, *box):
-        HostDriver.copied += len(box[-1])
-        return super()._tensors(*box)
-
-
-@pytest.fixture
-def host_as_device(monkeypatch):
-    driven = relight._core.Device(HostDriver(torch.device("cpu")))
-    monkeypatch.setattr(devices, "is_driven", lambda tensor: True)
-    monkeypatch.setattr(devices, "core_device", lambda device: driven)
-
-
-def test_a_random_scope_knows_the_states_devices(host_as_device, monkeypatch):
-    found = []
-    monkeypatch.setattr(process, "_own_gpus", lambda at: found.append(at.device_drivers()) or [])
-    with relight.Run(None).track(model=nn.Linear(1, 1)).random_scope():
-        assert [type(driver) for driver in found[0]] == [HostDriver]
-
-
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
-@pytest.mark.parametrize("how", ["blocking", "background", "overlapped"])
-def test_tensors_on_a_device(tmp_path, request, device, how):
-    if device == "cpu":
-        request.getfixturevalue("host_as_device")
-    elif not torch.cuda.is_available():
-        pytest.skip("needs a GPU")
-
-    def state(seed):
-        torch.manual_seed(seed)
-        large = torch.randn(1500, 1001, device=device)
-        views = [
-            large.clone()[3:, 5::2].t(),
-            large[7].bfloat16(),
-            large[0, :2] + 1j,
-            large[0, 0].clone().expand(4),
-        ]
-        return {"model": nn.Linear(300, 300).to(device), "large": large, "views": views}
-
-    saved, loaded, HostDriver.copied = state(0), state(1), 0
-    if how == "blocking":
-        relight.save(tmp_path / "a.h5", saved)
-    else:
-        relight.save_async(tmp_path / "a.h5", saved, overlapped=how == "overlapped").wait()
-    expected = torch.rand(3, device=device)
-    relight.load(tmp_path / "a.h5", loaded)
-    assert torch.rand(3, device=device).equal(expected)
-    for both in (saved, loaded):
-        both["model"] = both["model"].state_dict()
-    assert_close(loaded, saved, rtol=0, atol=0)
-    assert device == "cuda" or HostDriver.copied > 2 * saved["large"].nbytes
