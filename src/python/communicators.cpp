@@ -184,6 +184,11 @@ void bind_communicators(nb::module_& module) {
       .def_static("from_fortran", &detail::communicator_of_fortran);
 #endif
   module.attr("has_mpi") = nb::hasattr(communicator, "mpi_world");
+#ifdef OPEN_MPI
+  module.attr("has_open_mpi") = true;
+#else
+  module.attr("has_open_mpi") = false;
+#endif
   communicator.def_static("solo", &Communicator::solo)
       .def_static("over",
                   [](nb::handle channel, int rank, int size) {

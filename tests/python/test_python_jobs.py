@@ -200,6 +200,21 @@ def test_a_launch_of_many_rank_0s_is_refused(tmp_path, variables, message):
     assert job("python", 1, "-c", code, env=variables | {"RELIGHT_TASK_FARM": "1"}).returncode == 0
 
 
+def test_under_pmi2_open_mpi_is_left_alone_for_the_process_group(tmp_path):
+    code = """
+import os, sys, torch.distributed as dist, relight
+rank = int(os.environ["PMI_RANK"])
+dist.init_process_group("gloo", f"file://{sys.argv[1]}/store", rank=rank, world_size=2)
+relight.save(sys.argv[1] + "/a.h5", {"rank": relight.PerRank(rank)})
+dist.destroy_process_group()
+"""
+    task = ["env", "GLOO_SOCKET_IFNAME=lo", "PMI_SIZE=2", "SLURM_STEP_NUM_TASKS=2"]
+    program = [sys.executable, "-c", code, tmp_path]
+    tasks = [subprocess.Popen([*task, f"PMI_RANK={rank}", *program]) for rank in range(2)]
+    assert [one.wait(timeout=200) for one in tasks] == [0, 0]
+    assert relight.open(tmp_path / "a.h5")["rank"] == [0, 1]
+
+
 def twin():
     """The state of the probe's `train_twin`."""
     model = nn.Sequential(nn.Linear(3, 4), nn.Dropout(), nn.Linear(4, 1)).double()

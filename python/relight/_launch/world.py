@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
-from .._core import Communicator, finalize_mpi_at_exit, has_mpi
+from .._core import Communicator, finalize_mpi_at_exit, has_mpi, has_open_mpi
 from .._errors import Error, UsageError
 
 Comm: TypeAlias = Any
@@ -66,6 +66,12 @@ def _number_in(*variables: str) -> int | None:
     return next((int(text) for text in texts if text.isdecimal()), None)
 
 
+def _can_start_mpi() -> bool:
+    """Open MPI takes its ranks from its own launcher or from PMIx, and not from `--mpi=pmi2`."""
+    has_its_launcher = bool({"OMPI_COMM_WORLD_SIZE", "PMIX_RANK"} & os.environ.keys())
+    return has_mpi and (has_its_launcher or not has_open_mpi)
+
+
 def _whole_job() -> Communicator:
     under_torchrun = "TORCHELASTIC_RUN_ID" in os.environ
     mpi_ranks = _number_in("OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
@@ -77,7 +83,7 @@ def _whole_job() -> Communicator:
     mpi = sys.modules.get("mpi4py.MPI")
     is_started = mpi is not None and mpi.Is_initialized()
     if (distributed := _distributed()) and (
-        distributed.get_world_size() != mpi_ranks or not (is_started or has_mpi)
+        distributed.get_world_size() != mpi_ranks or not (is_started or _can_start_mpi())
     ):
         return communicator(distributed.group.WORLD)
     expected = _number_in("WORLD_SIZE") or 1

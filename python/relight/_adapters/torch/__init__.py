@@ -3,6 +3,7 @@
 from . import (
     gradients,
     loaders,
+    mesh_random,
     modules,
     optimizers,
     process,
@@ -18,4 +19,5 @@ def register() -> None:
         module.register()
     steps.watch_optimizers()
     gradients.register()
+    mesh_random.register()
     untracked.register()

@@ -19,7 +19,7 @@ from . import positions, steps
 from .declared import Declared
 from .groups import NO_OPTIONS, Group, Groups
 from .origins import is_torchs
-from .parameter_state import ParameterState
+from .parameter_state import Counts, ParameterState
 
 _OF_EVERY_OPTIMIZER = {"defaults", "state", "param_groups", "step", "grad_scale", "found_inf"}
 _SET_BY_TORCH = ("_optimizer_", "_zero_grad_", "_opt_called", "_warned_", "__")
@@ -83,6 +83,34 @@ def _declare(optimizer: Any, entry: Entry, walk: Walk, once_all_is_named: Any) -
         )
     else:
         once_all_is_named(lambda: _Declaration(optimizer, optimizer, entry, walk).declare())
+    if entry.loading:
+        once_all_is_named(lambda: _keep_option_tensors(optimizer, entry))
+
+
+def _keep_option_tensors(optimizer: Any, entry: Entry) -> None:
+    """`load_state_dict` puts copies in their place, and a captured graph reads the old rate."""
+    places: dict[torch.Tensor, list[tuple[int, str]]] = {}
+    for number, group in enumerate(getattr(optimizer, "param_groups", ())):
+        for name, option in group.items():
+            if type(option) is torch.Tensor and not option.is_inference():
+                places.setdefault(option, []).append((number, name))
+
+    def put_back() -> None:
+        groups = dict(enumerate(optimizer.param_groups)) if places else {}
+        for old, where in places.items():
+            loaded = [groups.get(number, {}).get(name) for number, name in where]
+            # Groups that shared one may have come to differ.
+            if all(
+                type(one) is torch.Tensor
+                and (one.shape, one.dtype) == (old.shape, old.dtype)
+                and one.tolist() == loaded[0].tolist()
+                for one in loaded
+            ):
+                old.detach().copy_(loaded[0])
+                for number, name in where:
+                    groups[number][name] = old
+
+    entry.on_loaded(put_back)
 
 
 class ZeroOptimizers(registry.Adapter):
@@ -104,6 +132,7 @@ class _Declaration:
     def __init__(self, optimizer: Any, local: Any, entry: Entry, walk: Walk) -> None:
         self._optimizer, self._local, self._entry, self._walk = optimizer, local, entry, walk
         self._declared = walk.shared(Declared)
+        self._counts = Counts(local)
         self._states: dict[torch.Tensor, dict[str, Any]] = {}
         self._options: list[tuple[Group, Any]] = []
         self._additions: list[tuple[Group, list[torch.Tensor]]] = []
@@ -122,12 +151,22 @@ class _Declaration:
             if number in added:
                 self._additions.append((group, added[number]))
         self._entry.on_loaded(self._apply)
+        self._note_dropped_state()
         _declare_attributes(self._local, self._entry, self._walk)
         for name, optimizer in inner.items():
             if not self._entry.loading or (groups.saved and name in groups.saved["inner"]):
                 _declare(optimizer, self._entry["$" + name], self._walk, lambda work: work())
             elif self._states:
                 self._entry.note_inexact(f"the file lacks the {type(optimizer).__name__} inside it")
+
+    def _note_dropped_state(self) -> None:
+        groups = (group for group in self._local.param_groups if group.get("capturable"))
+        parameters = (one for group in groups for one in group["params"])
+        if any(self._local.state.get(one) and self._states.get(one) == {} for one in parameters):
+            self._entry.note_inexact(
+                "the file is from before a parameter's first step, so its state is dropped; a "
+                "graph that has captured that state must be captured again"
+            )
 
     def _inner_optimizers(self) -> dict[str, Any]:
         """Those that it holds, unless they are tracked themselves or share its state."""
@@ -156,7 +195,7 @@ class _Declaration:
         # Under ZeRO a rank may have none of a group's parameters, and still needs its options.
         for parameter in own or (group["params"][:1] if entry.loading else []):
             place = self._declared.place_beside(entry, parameter)
-            state = ParameterState(parameter, self._local, place, walk)
+            state = ParameterState(parameter, self._local, self._counts, place, walk)
             if not (stored := place.exchange(record | state.record())):
                 walk.declare_parts(options, state.aside)
                 state.declare_tensors()

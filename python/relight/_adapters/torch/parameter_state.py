@@ -1,5 +1,8 @@
 """An optimizer's state for one parameter. In its record a tensor is `true`, and has an entry."""
 
+import functools
+from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -15,10 +18,29 @@ from .declared import Declared
 _FLAG = "py:bool"
 
 
-def _is_count(name: str, field: object) -> bool:
-    """LibTorch counts steps in an integer, and PyTorch in a tensor."""
-    is_scalar = type(field) is torch.Tensor and field.dim() == 0
-    return name == "step" and is_scalar and float(field).is_integer()  # type: ignore[arg-type]
+class Counts:
+    """The parameters' steps. LibTorch counts them in integers, and PyTorch in tensors."""
+
+    def __init__(self, optimizer: Any) -> None:
+        alike = defaultdict(list)
+        for state in optimizer.state.values():
+            step = state.get("step") if isinstance(state, Mapping) else None
+            if type(step) is torch.Tensor and step.dim() == 0:
+                alike[step.device, step.dtype].append(step)
+        # Fused and capturable optimizers keep them on the GPU, where each read is a wait.
+        self._numbers = {
+            id(step): int(number)
+            for steps in alike.values()
+            for step, number in zip(steps, torch.stack(steps).tolist(), strict=True)
+            if float(number).is_integer()
+        }
+
+    def of(self, name: str, field: object) -> int | None:
+        return self._numbers.get(id(field)) if name == "step" else None
+
+
+class _Refilled(set[int]):
+    """The addresses of the optimizers' own tensors that a load fills in place."""
 
 
 def _is_entry(field: object) -> bool:
@@ -26,7 +48,10 @@ def _is_entry(field: object) -> bool:
 
 
 class ParameterState:
-    def __init__(self, parameter: Any, optimizer: Any, place: Entry, walk: Walk) -> None:
+    def __init__(
+        self, parameter: Any, optimizer: Any, counts: Counts, place: Entry, walk: Walk
+    ) -> None:
+        self._counts = counts
         self._parameter = walk.shared(Declared).stand_ins.get(id(parameter), parameter)
         self._state: dict[str, Any] = optimizer.state.get(parameter, {})
         self._owner, self._place, self._walk = type(optimizer), place, walk
@@ -44,7 +69,7 @@ class ParameterState:
     def declare_tensors(self) -> None:
         self._walk.declare_parts(self._others, self.aside)
         for name, field in self._tensors.items():
-            if not _is_count(name, field):
+            if self._counts.of(name, field) is None:
                 place = self._place if field.shape == self._parameter.shape else self.aside
                 self._walk.declare(field, place[name])
 
@@ -56,13 +81,13 @@ class ParameterState:
         if not isinstance(name, str):
             raise UsageError(f"a parameter's state has the key {name!r}, which is no string")
         if name in self._tensors:
-            return int(field) if _is_count(name, field) else True
+            return True if (count := self._counts.of(name, field)) is None else count
         return {_FLAG: field} if isinstance(field, bool) else self._others.encode(field, (name,))
 
     def _layout(self, name: str, field: Any) -> dict[str, Any]:
         """How to make a tensor that is not like its parameter."""
         layout: dict[str, Any] = {}
-        is_count = _is_count(name, field)
+        is_count = self._counts.of(name, field) is not None
         if field.is_cpu and (not self._parameter.is_cpu or is_count):
             layout["on_host"] = True
         if is_count:
@@ -80,7 +105,7 @@ class ParameterState:
         is_on_device = saved["options"].get("fused") or saved["options"].get("capturable")
         device = "cpu" if layout.get("on_host") and not is_on_device else parameter.device
         if "type" in layout:
-            return torch.tensor(field, dtype=views.dtype_named(layout["type"]), device=device)
+            return self._load_count(name, field, views.dtype_named(layout["type"]), device)
         if isinstance(field, dict) and _FLAG in field:
             return field[_FLAG]
         if field is not True:
@@ -89,9 +114,10 @@ class ParameterState:
             raise IncompatibleError(f"{place[name].label} is missing")
         dtype, shape = views.dtype_named(stored[0]), stored[1]
         if "split" in layout and dtensors.is_dtensor(parameter):
-            tensor = _sharded_zeros(parameter.device_mesh, shape, dtype, layout["split"])
+            tensor = _sharded(self._tensors.get(name), parameter, shape, dtype, layout["split"])
         elif layout.get("own_shape"):
-            tensor, place = torch.empty(shape, dtype=dtype, device=device), self.aside
+            tensor, place = self._to_refill(name, shape, dtype, device), self.aside
+            tensor = torch.empty(shape, dtype=dtype, device=device) if tensor is None else tensor
         elif (tensor := self._tensors.get(name)) is not None and tensor.dtype == dtype:
             pass
         elif _is_entry(parameter):
@@ -100,9 +126,36 @@ class ParameterState:
             tensor = torch.zeros(parameter.shape, dtype=dtype, device=device)
         return self._walk.declare(tensor, place[name])
 
+    def _load_count(self, name: str, count: int, dtype: torch.dtype, device: Any) -> Any:
+        if (live := self._to_refill(name, [], dtype, device)) is None:
+            return torch.full([], count, dtype=dtype, device=device)
+        self._place.on_loaded(functools.partial(live.detach().fill_, count))
+        return live
 
-def _sharded_zeros(mesh: Any, shape: list[int], dtype: torch.dtype, split: list[int | None]) -> Any:
+    def _to_refill(self, name: str, shape: list[int], dtype: torch.dtype, device: Any) -> Any:
+        """The live tensor, if it can take the file's: a captured graph may point to it."""
+        live, taken = self._tensors.get(name), self._walk.shared(_Refilled)
+        if (
+            live is None
+            or not (views.is_data(live) and live.is_contiguous() and not live.is_inference())
+            or (list(live.shape), live.dtype, live.device) != (shape, dtype, torch.device(device))
+            or live.data_ptr() in taken
+        ):
+            return None
+        taken.add(live.data_ptr())
+        return live
+
+
+def _sharded(
+    live: Any, parameter: Any, shape: list[int], dtype: torch.dtype, split: list[int | None]
+) -> Any:
     from torch.distributed.tensor import Replicate, Shard, zeros
 
-    placements = [Replicate() if dimension is None else Shard(dimension) for dimension in split]
-    return zeros(shape, dtype=dtype, device_mesh=mesh, placements=placements)
+    cuts = [Replicate() if dimension is None else Shard(dimension) for dimension in split]
+    wanted = (shape, dtype, cuts)
+    if (
+        dtensors.is_dtensor(live)
+        and (list(live.shape), live.dtype, list(live.placements)) == wanted
+    ):
+        return live
+    return zeros(shape, dtype=dtype, device_mesh=parameter.device_mesh, placements=cuts)

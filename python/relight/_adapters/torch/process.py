@@ -10,6 +10,7 @@ from ... import _core
 from ..._errors import UsageError
 from ..._state import registry
 from ..generators import Generators, twister_words
+from . import devices
 
 # In the CPU generator's state, after the seed and three counters, each in 64 bits.
 _WORDS_OFFSET = 24
@@ -43,25 +44,32 @@ def _own_gpus(entry: _core.Entry) -> list[int]:
     ]:
         return held
     in_use = torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
-    return [torch.cuda.current_device()] if in_use else []
+    return [devices.gpu_in_use()] if in_use else []
 
 
 def _declare_gpu_generators(entry: _core.Entry) -> None:
     """Named by their order on this rank, so that they follow it to other devices."""
     for number, index in enumerate(_own_gpus(entry)):
-        if torch.cuda.is_current_stream_capturing():
+        # Without a context nothing is captured, and the question would create one.
+        with torch.cuda.device(index if devices.has_context(index) else -1):
+            is_capturing = torch.cuda.is_current_stream_capturing()
+        if is_capturing:
             raise UsageError("a graph is being captured, so the generator is not what it seems")
         entry[f"torch_device.{number}"].generator(
             TorchGenerator(torch.cuda.default_generators[index])
         )
 
 
-def _precision(get: Callable[[], object]) -> object:
-    """PyTorch refuses to tell one that was set through both of its interfaces."""
+def _told_or(otherwise: str, get: Callable[[], object]) -> object:
     try:
         return get()
     except RuntimeError:
-        return "by operation"
+        return otherwise
+
+
+def _precision(get: Callable[[], object]) -> object:
+    """PyTorch refuses to tell one that was set through both of its interfaces."""
+    return _told_or("by operation", get)
 
 
 def _conditions(entry: _core.Entry) -> dict[str, Any]:
@@ -89,7 +97,8 @@ def _conditions_of_cuda(entry: _core.Entry, index: int) -> dict[str, Any]:
     return {
         "gpu": torch.cuda.get_device_name(index),
         "cuda": torch._C._cuda_getCompiledVersion(),
-        "cudnn": (cudnn.enabled and cudnn.version()) or 0,
+        # It raises if the cuDNN at hand is not the one that PyTorch was built for.
+        "cudnn": _told_or("unknown", lambda: (cudnn.enabled and cudnn.version()) or 0),
         "cudnn_deterministic": cudnn.deterministic,
         "cudnn_tf32": _precision(lambda: cudnn.allow_tf32),
         "attention_kernels": [getattr(cuda, f"{kernel}_sdp_enabled")() for kernel in kernels],

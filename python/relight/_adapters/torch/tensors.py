@@ -9,7 +9,7 @@ from ..._core import Entry
 from ..._errors import UsageError
 from ..._state import registry
 from ..._state.walk import Walk
-from . import composites, dtensors, views
+from . import composites, devices, dtensors, views
 from .declared import Declared
 
 
@@ -57,6 +57,8 @@ class Tensors(registry.ArrayAdapter):
         device = accelerator if is_back and torch.accelerator.is_available() else "cpu"
         if like is not None and not like.is_meta:
             device = like.device
+        elif isinstance(device, torch.device) and device.type == "cuda":
+            device = torch.device("cuda", devices.gpu_in_use())
         return torch.empty(shape, dtype=views.dtype_named(dtype), device=device)
 
     def copy(self, source: torch.Tensor, target: torch.Tensor) -> None:
