@@ -190,7 +190,7 @@ def timed(action: Callable[[], object]) -> float:
     start = time.perf_counter()
     result = action()
     if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
-        torch.cuda.synchronize()
+        torch.cuda.current_stream().synchronize()
     seconds = torch.tensor(time.perf_counter() - start, dtype=torch.float64)
     gc.unfreeze()
     if isinstance(result, Future):
