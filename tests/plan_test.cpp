@@ -57,7 +57,8 @@ TEST(Auto, LetsAllHostsWriteUnlessTheFileIsSmallOrOnRankZerosDisk) {
   const auto chosen = [](FileSystem file_system, Direction direction, std::uint64_t bytes) {
     return choose_io({.one_host = false, .file_system = file_system}, direction, bytes);
   };
-  for (const FileSystem kind : {FileSystem::lustre, FileSystem::moosefs, FileSystem::shared}) {
+  for (const FileSystem kind :
+       {FileSystem::lustre, FileSystem::moosefs, FileSystem::gluster, FileSystem::shared}) {
     for (const Direction direction : {Direction::write, Direction::read}) {
       EXPECT_EQ(chosen(kind, direction, 5 << 20), Io::direct);
       EXPECT_EQ(chosen(kind, direction, 2 << 20), Io::gather);

@@ -33,16 +33,18 @@ static_assert(sizeof(LustreLayout) == 32);
 constexpr unsigned long lustre_set_stripe = _IOW('f', 154, long);
 constexpr int lustre_delay_create = O_NOCTTY | O_ASYNC;
 
-/// All of FUSE has one magic number. The source is `mfs#HOST`, with the sign in octal.
-bool is_moosefs(const std::filesystem::path& path) {
+/// All of FUSE has one magic number. MooseFS's source is `mfs#HOST`, with the sign in octal.
+FileSystem file_system_behind_fuse(const std::filesystem::path& path) {
   struct stat status{};
-  if (::stat(path.c_str(), &status) != 0) return false;
+  if (::stat(path.c_str(), &status) != 0) return FileSystem::shared;
   const std::string device = cat(' ', major(status.st_dev), ':', minor(status.st_dev), ' ');
   std::ifstream mounts("/proc/self/mountinfo");
   for (std::string line; std::getline(mounts, line);) {
-    if (line.find(device) != std::string::npos) return line.find(" mfs\\043") != std::string::npos;
+    if (line.find(device) == std::string::npos) continue;
+    if (line.find(" mfs\\043") != std::string::npos) return FileSystem::moosefs;
+    if (line.find(" - fuse.glusterfs ") != std::string::npos) return FileSystem::gluster;
   }
-  return false;
+  return FileSystem::shared;
 }
 
 FileSystem file_system_of(const std::filesystem::path& path) {
@@ -60,7 +62,7 @@ FileSystem file_system_of(const std::filesystem::path& path) {
     case 0x0bd00bd0:
       return FileSystem::lustre;
     case 0x65735546:  // FUSE
-      return is_moosefs(path) ? FileSystem::moosefs : FileSystem::shared;
+      return file_system_behind_fuse(path);
     default:
       return FileSystem::shared;
   }

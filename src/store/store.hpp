@@ -17,7 +17,9 @@ enum class FileSystem {
   lustre,
   /// A host that writes holds a lock on the whole chunk, and others wait for seconds.
   moosefs,
-  /// NFS, GPFS, BeeGFS, CephFS, GlusterFS and whatever is not known.
+  /// Its client reads much faster around the kernel's cache than through it.
+  gluster,
+  /// NFS, GPFS, BeeGFS, CephFS and whatever is not known.
   shared,
 };
 

@@ -30,8 +30,9 @@ Reader::Reader(const File& file, std::optional<int> threads)
       depth_(file.seems_cached() ? 0
                                  : static_cast<std::size_t>(
                                        std::min(threads.value_or(default_depth), greatest_depth))) {
-  if (reads_ahead() && store_of(file.path())->file_system(file.path()) == FileSystem::local)
-    uncached_ = file.without_cache();
+  if (!reads_ahead()) return;
+  const FileSystem kind = store_of(file.path())->file_system(file.path());
+  if (kind == FileSystem::local || kind == FileSystem::gluster) uncached_ = file.without_cache();
 }
 
 Reader::~Reader() {

@@ -13,7 +13,7 @@ namespace relight::detail {
 
 /// Reads ranges that are known in advance. The kernel reads ahead only for one who reads all of a
 /// file, so unless the file is in its cache, threads here fetch the next ranges. On a local disk
-/// they bypass the cache, since filling it takes longer than the disk does.
+/// and on GlusterFS they bypass the cache, since filling it is the slower part there.
 class Reader {
  public:
   /// `threads` is how many ranges may be on their way.
