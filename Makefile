@@ -16,6 +16,8 @@ FS ?= gluster
 test test-slurm test-sanitized test-system test-packages test-wheel test-shared-fs test-nfs \
   torture torture-shared-fs: \
   export OMPI_MCA_threads_pthreads_yield_strategy = nanosleep
+# Images often set this, and each of the tests' many processes would then compile the package.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: build wheel toolchain test test-slurm test-sanitized test-system test-packages test-weights \
   test-programs test-shared-fs test-nfs torture torture-shared-fs lint format demo bench \

@@ -101,6 +101,9 @@ def measure(args: argparse.Namespace, data: Path) -> dict[str, list[float]]:
                 seconds = timed(action)
                 if number:
                     times[name].append(seconds)
+                    # Now, since a slow disk may keep it from ending in time.
+                    medians = {key: statistics.median(one) for key, one in times.items()}
+                    args.json.write_text(json.dumps(medians))
                 if name.endswith("load") and number == 1 and checksums(dcp.state) != expected:
                     raise SystemExit(f"{name} gave other data than was saved.")
         if number and 2 * time.monotonic() - start > end:
@@ -130,7 +133,6 @@ def main() -> None:
         dist.destroy_process_group()
     for name, seconds in times.items():
         print(f"{name}:", *(f"{one:.4f}" for one in seconds))
-    args.json.write_text(json.dumps({name: statistics.median(one) for name, one in times.items()}))
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ Run it through scripts/with-wheel.
 """
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
@@ -16,14 +17,6 @@ import numpy as np
 import relight
 from compare import ALONE, HERE, ON_DISK, Rounds
 
-BUILDS: dict[str, list[object]] = {
-    "source": [
-        "env",
-        f"PYTHONPATH={HERE.parent}/build/python",
-        HERE.parent / ".toolchain/bin/python",
-    ],
-    "wheel": [sys.executable],
-}
 IMPORT = (
     "import time, numpy; t = time.perf_counter(); import relight; print(time.perf_counter() - t)"
 )
@@ -50,10 +43,16 @@ def main() -> None:
             path, state | {"small": dice.random(500_000), "large": dice.random(25_000_000)}
         )
         rounds.bench(2, "--tensors", rounds.directory / "tensors", *ALONE, "warm_load")
+        # Both beside the same PyTorch and MPI.
+        python = HERE.parent / ".toolchain/bin/python"
+        builds = {"source": HERE.parent / "build/python", "wheel": rounds.directory / "site"}
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target"]
+        subprocess.run([*pip, str(builds["wheel"]), os.environ["WHEEL"]], check=True)
         for number in range(args.rounds):
-            for build in sorted(BUILDS, reverse=number % 2 == 1):
+            for build in sorted(builds, reverse=number % 2 == 1):
                 flags = ["--tensors", rounds.directory / "tensors", "--cases", ON_DISK]
-                rounds.launch(2, *BUILDS[build], HERE / "peers.py", "--peers", "python", *flags)
+                program = ["env", f"PYTHONPATH={builds[build]}", python, HERE / "peers.py"]
+                rounds.launch(2, *program, "--peers", "python", *flags)
                 rounds.collect(build)
             seconds = float(subprocess.check_output([sys.executable, "-c", IMPORT]))
             rounds.seconds["wheel", "import", "python"].append(seconds)

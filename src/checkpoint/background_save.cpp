@@ -30,6 +30,7 @@ void BackgroundSave::copy_on_devices(Group& group, const Background& background,
   std::array<std::uint64_t, 2> on_any_rank = {devices_.size(), background.overlapped ? 0U : 1U};
   group.all_reduce(on_any_rank, Group::Reduction::max);
   const auto [has_devices, is_blocking] = on_any_rank;
+  if (has_devices == 0 || is_blocking != 0) staging_->on_devices().release();
   if (has_devices == 0) return;
   devices_are_copied_ = is_blocking == 0 && !is_too_early &&
                         staging_->on_devices().reserve(group, sources, background.memory_bytes);

@@ -40,12 +40,19 @@ bool DeviceStaging::reserve(Group& group, std::span<Source> sources,
       fits = fits && source.place(sizes[source.memory().device], budget.value_or(UINT64_MAX));
     fits = fits && has_room(sizes);
   });
+  const bool grows = std::ranges::any_of(
+      sizes, [&](const auto& wanted) { return held_bytes(wanted.first) < wanted.second; });
   if (!group.any(!fits || outcome.failed())) {
-    // This may still fail where ranks share a device.
+    if (!group.any(grows)) return true;
+    // Ranks that share a device have each seen the same room, so they look again once all have
+    // theirs.
     outcome.attempt([&] { allocate(sizes); });
-    if (!group.any(outcome.failed())) return true;
+    if (!group.any(outcome.failed())) {
+      outcome.attempt([&] { fits = has_room(sizes); });
+      if (!group.any(!fits || outcome.failed())) return true;
+    }
   }
-  areas_.clear();
+  release();
   return false;
 }
 

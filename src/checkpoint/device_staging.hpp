@@ -19,6 +19,8 @@ class DeviceStaging {
   /// at them. `live` gets the views that must be kept until the copies have run.
   void copy(std::span<const Source> sources, std::vector<TensorView>& live) const;
 
+  void release() { areas_.clear(); }
+
  private:
   using Sizes = std::map<std::shared_ptr<Device>, std::uint64_t>;
 

@@ -225,7 +225,7 @@ class TorchDevice final : public Device {
   }
 
   c10::Stream side_stream() {
-    // From the pool that users seldom draw on, so that none of theirs is the same stream.
+    // From the pool that users seldom draw on. One that shared it would only be slowed.
     std::call_once(has_side_stream_, [&] {
       side_stream_ = runtime_of(device_).getStreamFromGlobalPool(device_, /*isHighPriority=*/true);
     });

@@ -163,11 +163,12 @@ def check_speed(part):
     size = ["--gigabytes", 8] if part.on_gpu else ["--gigabytes", 0.05, "--rounds", 1]
     command = [sys.executable, "benchmarks/device.py", "--device", part.device, *size]
     command += ["--dir", part.work, "--json", figures]
-    if not (with_package(part) and part.check("the benchmark from Python", command)):
-        return
-    seconds = json.loads(figures.read_text())
+    has_ended = with_package(part) and part.check("the benchmark from Python", command)
+    seconds = json.loads(figures.read_text()) if figures.exists() else {}
     for name, time_taken in seconds.items():
         part.rows.append(Row(name, "measured", 0, f"{time_taken * 1e3:.1f} ms"))
+    if not has_ended:
+        return
     link = seconds["pinned copy"]
     limits = {
         "overlapped stall, in ms": (seconds["overlapped stall"] * 1e3, 10),

@@ -15,6 +15,7 @@ from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor, Shard, _random, distribute_tensor, init_device_mesh
 
 import relight
+from relight._adapters.torch import devices
 
 STEPS, STOP, WIDTH = 6, 4, 512
 
@@ -24,6 +25,14 @@ def keep_busy(device):
     square = torch.ones(4096, 4096, device=device) if device.type == "cuda" else None
     for _ in range(0 if square is None else 40):
         square @ square
+
+
+def delay_the_copies(device):
+    """The next step then comes before them, unless its stream is made to wait."""
+    if device.type == "cuda":
+        torch.cuda.current_stream(device).synchronize()
+        with torch.cuda.device(device), torch.cuda.stream(devices.driver_of(device).stream):
+            keep_busy(device)
 
 
 def whole(tensor):
@@ -64,7 +73,6 @@ class Job:
             self.replay = self._capture() if device.type == "cuda" else self._as_if_captured()
 
     def step(self):
-        keep_busy(self.device)
         if self.variant == "graph":
             self.replay()
             self.optimizer.param_groups[0]["lr"].mul_(0.9)
@@ -147,9 +155,12 @@ def train(variant, device, directory):
         with closing(run):
             report = run.track(**job.state).resume()
             assert last == STOP or (run.step == STOP and report.load.exact), report
+            if (variant, device.type, last) == ("dtensor", "cuda", STEPS):
+                assert _random._rng_tracker, "DTensor would synchronize the generators again"
             job.fence = run.fence
             while run.step < last:
                 job.step()
+                delay_the_copies(device)
                 run.end_step()
             run.finish()
     assert_same(job.weights(), expected[STEPS], "after the resume")

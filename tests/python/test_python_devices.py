@@ -86,12 +86,18 @@ def test_saves_and_loads_come_after_the_users_work(gpu, path):
     assert state["w"].unique().tolist() == [2]
 
 
-@pytest.mark.parametrize("room", ["enough", "taken by the training", "taken by another rank"])
+@pytest.mark.parametrize(
+    "room", ["enough", "taken by the training", "taken by another rank", "shared with another rank"]
+)
 def test_a_graph_that_no_hook_sees_never_tears_an_overlapped_save(gpu, path, room):
     weight = nn.Parameter(torch.zeros(1 << 20))
     state = {"w": weight, "optimizer": torch.optim.SGD([weight])}
     if room == "taken by another rank":
         gpu.largest_allocation = 1 << 20
+    if room == "shared with another rank":
+        # That one takes its own between this one's two looks.
+        answers = iter([8 << 30])
+        gpu.mem_get_info = lambda device: (next(answers, 1 << 29), 16 << 30)
     for _ in range(2):
         relight.save_async(path, state, overlapped=True).wait()
     if room == "taken by the training":

@@ -27,8 +27,13 @@ def is_driven(tensor: torch.Tensor) -> bool:
 
 
 @functools.cache
+def driver_of(device: torch.device) -> "Driver":
+    return Driver(device, torch.cuda)
+
+
+@functools.cache
 def core_device(device: torch.device) -> _core.Device:
-    return _core.Device(Driver(device, torch.cuda))
+    return _core.Device(driver_of(device))
 
 
 def has_context(index: int) -> bool:
@@ -48,8 +53,8 @@ class Driver:
         self.device, self._cuda = device, cuda
         self._keys: torch.Tensor | None = None
         with self._current():
-            # From the pool that users seldom draw on, so that none of theirs is the same stream.
-            self._stream = cuda.Stream(device, priority=-1)
+            # From the pool that users seldom draw on. One that shared it would only be slowed.
+            self.stream = cuda.Stream(device, priority=-1)
 
     def model(self) -> str:
         return str(self._cuda.get_device_name(self.device))
@@ -62,11 +67,11 @@ class Driver:
         with self._current():
             if self._cuda.is_current_stream_capturing():
                 raise UsageError(f"a graph is being captured on {self.device}")
-            self._stream.wait_stream(self._cuda.current_stream())
+            self.stream.wait_stream(self._cuda.current_stream())
 
     def mark(self) -> Any:
         with self._current():
-            return self._stream.record_event()
+            return self.stream.record_event()
 
     def is_reached(self, mark: Any) -> bool:
         with self._current():
@@ -89,6 +94,9 @@ class Driver:
             pinned = torch.frombuffer(pages, dtype=torch.uint8)
             address = pinned.data_ptr()
             if code := int(self._cuda.cudart().cudaHostRegister(address, size, _FOR_EVERY_CONTEXT)):
+                # A kernel takes the thread's last error, which would else fail the user's next.
+                with contextlib.suppress(RuntimeError):
+                    torch.ones(1, device=self.device)
                 raise RuntimeError(f"{size} bytes cannot be pinned: CUDA error {code}")
         unpin: Any = weakref.finalize(pinned, self._unpin, address, pages, os.getpid())
         # At the exit, a save may still be copying there.
@@ -156,7 +164,7 @@ class Driver:
 
     @contextlib.contextmanager
     def _on_own_stream(self) -> Iterator[None]:
-        with self._current(), self._cuda.stream(self._stream), torch.inference_mode():
+        with self._current(), self._cuda.stream(self.stream), torch.inference_mode():
             yield
 
 
