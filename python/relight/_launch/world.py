@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import importlib.util
 import os
 import sys
 from collections.abc import Iterator
@@ -69,7 +70,9 @@ def _number_in(*variables: str) -> int | None:
 def _can_start_mpi() -> bool:
     """Open MPI takes its ranks from its own launcher or from PMIx, and not from `--mpi=pmi2`."""
     has_its_launcher = bool({"OMPI_COMM_WORLD_SIZE", "PMIX_RANK"} & os.environ.keys())
-    return has_mpi and (has_its_launcher or not has_open_mpi)
+    if not has_mpi:  # mpi4py's may be Open MPI
+        return has_its_launcher and importlib.util.find_spec("mpi4py") is not None
+    return has_its_launcher or not has_open_mpi
 
 
 def _whole_job() -> Communicator:
