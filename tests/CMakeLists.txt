@@ -47,6 +47,10 @@ foreach(part core torch cuda)
   endif()
 endforeach()
 
+add_executable(api_2 compatibility/api_2.cpp)
+target_link_libraries(api_2 PRIVATE relight::core)
+add_test(NAME compatibility.api_2 COMMAND api_2)
+
 add_executable(format_1 compatibility/format_1.cpp)
 target_link_libraries(format_1 PRIVATE relight::core)
 # On a copy, since it goes on with the run.

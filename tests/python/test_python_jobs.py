@@ -283,6 +283,12 @@ def test_the_first_releases_python_program_and_file(tmp_path):
     )
 
 
+def test_the_second_releases_python_program(tmp_path):
+    subprocess.run(
+        [sys.executable, ROOT / "tests/compatibility/api_2.py"], cwd=tmp_path, check=True
+    )
+
+
 def test_a_run_of_the_first_release_goes_on(tmp_path):
     folder = ROOT / "tests/compatibility"
     run = shutil.copytree(folder / "format_1/python_run", tmp_path / "run")

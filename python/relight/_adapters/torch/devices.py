@@ -42,7 +42,7 @@ def has_context(index: int) -> bool:
 
 def gpu_in_use() -> int:
     """The current one is GPU 0 in a program that names its own and never calls `set_device`."""
-    candidates = [torch.cuda.current_device(), *range(torch.cuda.device_count())]
+    candidates: list[int] = [torch.cuda.current_device(), *range(torch.cuda.device_count())]
     return next(filter(has_context, candidates), candidates[0])
 
 
