@@ -41,7 +41,7 @@ build/build.ninja: environment.yml requirements.txt | toolchain
 	@touch $@
 
 test: build
-	$(ENV) ctest --test-dir build --parallel 3 --output-on-failure --no-tests=error
+	$(ENV) ctest --test-dir build --parallel 3 --output-on-failure --no-tests=error $(CTEST_FLAGS)
 
 # Needs root.
 test-slurm: build
@@ -61,7 +61,7 @@ test-sanitized: toolchain
 # The core, on the system's compiler, MPI and HDF5, and then on its serial HDF5 with no MPI.
 test-system: build
 	scripts/install-system-packages
-	scripts/test-stack system
+	scripts/test-stack system -DCMAKE_CXX_FLAGS_RELEASE=-O1
 	scripts/test-without-mpi
 
 # Each of these builds the core again.
