@@ -29,7 +29,7 @@ c10::Stream users_stream(c10::Device device) { return runtime_of(device).getStre
 
 /// Runs `work` with the device current. A new thread would else create a context on device 0.
 template <class Work>
-auto on_device(c10::Device device, Work work) {
+auto on_device(c10::Device device, const Work& work) {
   try {
     const c10::DeviceGuard current(device);
     return work();
