@@ -21,7 +21,7 @@ struct Source {
   /// Places it after `end`, which it then moves, unless it would end past the budget.
   bool place(std::uint64_t& end, std::uint64_t budget);
   /// Points its views at its place in `area`, and returns what they were.
-  TensorView move_to(const TensorView& area) const;
+  [[nodiscard]] TensorView move_to(const TensorView& area) const;
 };
 
 /// Gets the numbers of a tensor in the snapshot, and of its shard.

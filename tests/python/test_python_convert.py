@@ -127,7 +127,8 @@ dcp.save(state, checkpoint_id="dcp")
     model = {"a.w": torch.arange(15.0).view(3, 5), "s": torch.tensor(2)}
     assert_close(relight.load("a.h5"), {"model": model, "groups": [{"betas": (1, 2)}]})
 
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         dcp.save({"a": Trap()}, checkpoint_id="trap")
     with open("dcp/.metadata", "wb") as file:
         pickle.dump(Trap(), file)

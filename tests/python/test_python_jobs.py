@@ -229,7 +229,7 @@ def twin():
 
 def twin_step(state):
     drawn = [
-        random.gauss(),
+        random.gauss(0, 1),
         state["pcg"].random(),
         state["legacy"].normal(),
         *next(state["sampler"]),

@@ -263,7 +263,7 @@ def test_generators_go_on_and_spawn_on(path, kind):
             state["new"].spawn(1)[0].random(),
             state["legacy"].normal(),
             torch.randn(1, generator=state["torch"]).item(),
-            random.gauss(),
+            random.gauss(0, 1),
             np.random.normal(),
         ]
 
