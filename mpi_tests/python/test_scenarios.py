@@ -16,7 +16,7 @@ EXACTLY = {"rtol": 0, "atol": 0}
 
 
 def draws(own):
-    return [random.gauss(), np.random.normal(), torch.randn(1).item(), own.random()]
+    return [random.gauss(0, 1), np.random.normal(), torch.randn(1).item(), own.random()]
 
 
 def layers(count=3, seed=0):
