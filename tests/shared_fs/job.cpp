@@ -155,7 +155,8 @@ class DrivenJob {
   int watch(const SystemCall& call) {
     if (call.name != "write") return 0;
     written_ += call.size;
-    if (call.size >= (100 << 10) && pause_countdown_ > 0 && --pause_countdown_ == 0) {
+    if (call.size < (100 << 10) || pause_countdown_ == 0) return 0;
+    if (--pause_countdown_ == 0) {
       tell({{"paused", true}});
       std::string line;
       std::getline(std::cin, line);
