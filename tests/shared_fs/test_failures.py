@@ -34,12 +34,12 @@ def test_a_server_that_is_killed_amid_tensor_bytes_costs_at_most_that_save(run, 
             job.send("go on")
             # The clients of the others wait for their server.
             if FILE_SYSTEM == "gluster":
-                answer = job.answer()
-                assert "file server" in answer["error"], answer
+                answer = job.answer(may_end=io == "collective")
+                assert answer is None or "file server" in answer["error"], answer
         if FILE_SYSTEM != "gluster":
             answer = job.answer(may_end=io == "collective")
         if answer is None:
-            # On NFS, Open MPI writes under locks, and a rank may never return from a lost one.
+            # Open MPI may never return, from a lost lock or after one rank's write has failed.
             assert "has hung" in job.log() and steps_in(run) == [1]
             return
         assert steps_in(run) == ([1] if "error" in answer else [1, 2])
