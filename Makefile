@@ -14,14 +14,14 @@ FS ?= gluster
 # Tests have more ranks than cores. One that yields while it waits stays runnable, and so takes a
 # core from those that have work. Benchmarks keep Open MPI's default.
 test test-slurm test-sanitized test-system test-packages test-wheel test-shared-fs test-nfs \
-  torture torture-shared-fs: \
+  test-data torture torture-shared-fs: \
   export OMPI_MCA_threads_pthreads_yield_strategy = nanosleep
 # Images often set this, and each of the tests' many processes would then compile the package.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: build wheel toolchain test test-slurm test-sanitized test-system test-packages test-weights \
-  test-programs test-shared-fs test-nfs torture torture-shared-fs lint format demo bench \
-  test-wheel bench-shared-fs bench-wheel clean
+  test-programs test-data test-shared-fs test-nfs torture torture-shared-fs lint format demo bench \
+  test-wheel bench-shared-fs bench-wheel bench-data clean
 
 build: build/build.ninja
 	@$(ENV) cmake --build build --parallel $(JOBS)
@@ -79,6 +79,10 @@ test-weights: build
 test-programs: build
 	RELIGHT_SEED=$(SEED) RELIGHT_PROGRAMS=1000 $(ENV) python -m pytest -q -s tests/python/test_python_random_programs.py
 
+test-data: build
+	RELIGHT_SEED=$(SEED) RELIGHT_SEQUENCES=200 RELIGHT_LOG=warning $(ENV) scripts/mpirun-local 4 \
+	  python -m mpi4py -m pytest -q -x -p no:cacheprovider mpi_tests/python/test_data.py
+
 torture: build
 	$(ENV) python tests/torture/torture.py --seed $(SEED)
 	$(ENV) scripts/fuzz 600 $(SEED)
@@ -101,6 +105,9 @@ bench-shared-fs: build
 
 bench-wheel: build
 	$(ENV) scripts/with-wheel python "$(CURDIR)/benchmarks/wheel.py"
+
+bench-data: build
+	$(ENV) python benchmarks/data.py
 
 lint: build/build.ninja
 	$(ENV) scripts/lint $(JOBS)

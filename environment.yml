@@ -36,4 +36,6 @@ dependencies:
   - mypy=1.20
   - shellcheck=0.11
   - pip:
+      - accelerate==1.16.0
+      - datasets==5.2.0
       - torchdata==0.11.0

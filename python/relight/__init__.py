@@ -1,7 +1,7 @@
 """Checkpoints of a training job's whole state, in one HDF5 file that resumes exactly."""
 
 from . import _core
-from ._data.loader import DataLoader
+from ._data.loader import DataLoader, resumable
 from ._data.sampler import Sampler
 from ._data.streams import StreamBatches, Streams
 from ._errors import CallbackError, DamagedError, Error, IncompatibleError, IoError, UsageError
@@ -59,6 +59,7 @@ __all__ = [
     "load",
     "rank",
     "register_adapter",
+    "resumable",
     "save",
     "save_async",
     "seed_all",

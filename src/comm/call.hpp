@@ -19,6 +19,8 @@ struct Call {
     new_streams,
     for_each,
     total,
+    new_loader,
+    next_batch,
     save,
     save_async,
     load,

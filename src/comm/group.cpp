@@ -49,6 +49,13 @@ class SoloGroup final : public Group {
 
 }  // namespace
 
+std::shared_ptr<Group> Group::open_shared(const Communicator& comm, const Call& call) {
+  return {open(comm, call).release(), [](Group* group) {
+            const std::unique_ptr<Group> owned(group);
+            group->close();
+          }};
+}
+
 Communicator Group::communicator(int rank, int size, std::function<std::unique_ptr<Group>()> open) {
   Communicator comm;
   comm.rank_ = rank;

@@ -25,6 +25,8 @@ class Group {
 
   /// Collective. Throws UsageError if another rank is in another call.
   static std::unique_ptr<Group> open(const Communicator& comm, const Call& call = {});
+  /// The same for a group that its last owner closes.
+  static std::shared_ptr<Group> open_shared(const Communicator& comm, const Call& call);
 
   /// For ranks that are not MPI's.
   static Communicator communicator(int rank, int size,

@@ -10,21 +10,10 @@
 #include "state/walk.hpp"
 
 namespace relight {
-namespace {
-
-/// The last of the Streams and its sums frees the communicator.
-std::shared_ptr<detail::Group> open_until_destroyed(const Communicator& comm) {
-  return {detail::Group::open(comm, {detail::Call::Kind::new_streams}).release(),
-          [](detail::Group* group) {
-            const std::unique_ptr<detail::Group> owned(group);
-            group->close();
-          }};
-}
-
-}  // namespace
 
 Streams::Streams(const Communicator& comm, const StreamOptions& options)
-    : options_(options), group_(open_until_destroyed(comm)) {
+    : options_(options),
+      group_(detail::Group::open_shared(comm, {detail::Call::Kind::new_streams})) {
   detail::collectively([&] {
     detail::require_same(*group_, detail::Packer().put(options.count).put(options.seed).bytes(),
                          "options to Streams");

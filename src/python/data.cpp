@@ -1,6 +1,7 @@
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/vector.h>
 
+#include "comm/agreement.hpp"
 #include "data/stream_shares.hpp"
 #include "python/bindings.hpp"
 #include "python/options.hpp"
@@ -41,6 +42,7 @@ void bind_streams(nb::module_& module) {
             new (self) Streams(comm, stream_options(options));
           },
           WithoutGil())
+      .def_prop_ro("count", [](const Streams& self) { return self.options().count; })
       .def("own_slices",
            [](const Streams& self, std::size_t samples) {
              nb::list slices;
@@ -58,6 +60,33 @@ void bind_streams(nb::module_& module) {
           },
           WithoutGil());
 }
+
+/// The ranks of a loader with lanes.
+struct LaneRanks {
+  LaneRanks(const Communicator& comm, const Value& options)
+      : group(detail::Group::open_shared(comm, {detail::Call::Kind::new_loader})) {
+    detail::collectively(
+        [&] { detail::require_same(*group, options.string(), "options to a loader with lanes"); });
+  }
+
+  /// Adds up the numbers that `fetch` gives on each rank. What it throws is thrown on all.
+  [[nodiscard]] std::vector<std::uint64_t> add_up(nb::handle fetch) const {
+    std::vector<std::uint64_t> numbers;
+    detail::Outcome fetched;
+    // Before the ranks meet, so that each fetches while it would else wait.
+    fetched.attempt([&] {
+      numbers = with_python([&] { return nb::cast<std::vector<std::uint64_t>>(fetch()); });
+    });
+    detail::collectively([&] {
+      group->enter({detail::Call::Kind::next_batch});
+      fetched.agree(*group);
+      group->all_reduce(numbers, detail::Group::Reduction::sum);
+    });
+    return numbers;
+  }
+
+  std::shared_ptr<detail::Group> group;
+};
 
 template <class T>
 void bind_sum(nb::module_& module, const char* name) {
@@ -88,6 +117,9 @@ void bind_sum(nb::module_& module, const char* name) {
 void bind_data(nb::module_& module) {
   bind_sampler(module);
   bind_streams(module);
+  nb::class_<LaneRanks>(module, "LaneRanks")
+      .def(nb::init<const Communicator&, const Value&>(), WithoutGil())
+      .def("add_up", &LaneRanks::add_up, WithoutGil());
   bind_sum<float>(module, "FloatSum");
   bind_sum<double>(module, "DoubleSum");
 }

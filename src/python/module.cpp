@@ -21,6 +21,7 @@ void bind_all(nb::module_& module) {
   translate_errors();
   module.attr("version") = RELIGHT_VERSION;
   module.def("warn", [](const Value& line) { detail::log_warning(line.string()); }, WithoutGil());
+  module.def("inform", [](const Value& line) { detail::log_info(line.string()); }, WithoutGil());
   module.def("register_library", [](const Value& name, const Value& version) {
     detail::register_library(name.string(), version.string());
   });

@@ -220,6 +220,13 @@ SamplerOptions sampler_options(const Value& given) {
              {"sequential", Order::sequential}});
   in.choose("tail", options.tail,
             {{"pad", Tail::pad}, {"drop", Tail::drop}, {"uneven", Tail::uneven}});
+  in.read("drop_last", options.drop_last);
+  in.read("sources", options.sources, [](const Value& pairs) {
+    std::vector<Source> sources;
+    for (const Value& pair : pairs.list())
+      sources.push_back({pair.list().at(0).as<std::size_t>(), pair.list().at(1).as<double>()});
+    return sources;
+  });
   return options;
 }
 

@@ -206,3 +206,65 @@ def test_an_epoch_that_is_cut_short_counts_as_done():
     loader = relight.DataLoader(Numbers(), global_batch=2, order="sequential")
     assert [next(iter(loader)).tolist() for _ in loader.epochs(2)] == [[0, 1], [0, 1]]
     assert loader.epoch == 2
+
+
+@pytest.mark.parametrize("size", [8, 9, 11])
+def test_drop_last_is_pytorchs(size):
+    ours = relight.DataLoader(range(size), global_batch=4, seed=3, drop_last=True)
+    sampler = data.DistributedSampler(range(size), 1, 0, seed=3)
+    theirs = data.DataLoader(range(size), 4, sampler=sampler, drop_last=True)
+    for epoch in ours.epochs(2):
+        sampler.set_epoch(epoch)
+        assert [batch.tolist() for batch in ours] == [batch.tolist() for batch in theirs]
+    assert len(ours) == len(theirs)
+
+
+class Noisy(Numbers):
+    def __getitem__(self, index):
+        return 100 + index + random.random()
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_mixture_resumes_and_augments_each_epoch_of_a_source_anew(tmp_path, workers):
+    def program(launch):
+        loader = relight.DataLoader(
+            [torch.arange(50.0).tolist(), Noisy()],
+            weights=np.array([1, 3]),
+            global_batch=4,
+            num_workers=workers,
+        )
+        return drawing(launch, lambda: loader, 8, loader=loader)
+
+    samples = [one for batch in assert_exact(program, tmp_path) for one in batch[:4]]
+    noisy = [one for one in samples if one >= 100]
+    assert len(set(noisy)) == 24 and sorted(map(int, noisy)) == sorted([*range(100, 108)] * 3)
+
+
+def test_a_mixture_changes_when_that_is_asked_for(tmp_path):
+    def program(sizes, weights, **resume):
+        def take(launch):
+            sampler = relight.Sampler(sizes, weights=weights, global_batch=10)
+            launch.start(resume, sampler=sampler)
+            return [next(sampler) for _ in launch.steps(launch.run.step + 1)], launch.report.load
+
+        return Launch(tmp_path)(take)
+
+    program([100], [1])
+    with pytest.raises(relight.IncompatibleError, match="source 1 is new"):
+        program([100, 10], [1, 4])
+    (batch,), report = program([100, 10], [1, 4], settings="new")
+    assert sum(index >= 100 for index in batch) == 8
+    assert "sampler: source 1 is new, and gives 80% of the samples from now on" in (
+        report.inexact_because
+    )
+    assert program([100, 10], [1, 4])[1].exact
+
+
+def test_a_mixture_has_no_epochs_and_one_weight_for_each_source():
+    sampler = relight.Sampler([5, 5], weights=[1, 1], global_batch=2)
+    with pytest.raises(TypeError, match="never ends"):
+        len(sampler)
+    with pytest.raises(relight.UsageError, match="never ends"):
+        next(sampler.epochs(1))
+    with pytest.raises(relight.UsageError, match="one weight for each"):
+        relight.DataLoader([[1], [2]], weights=[1], global_batch=1)

@@ -41,6 +41,22 @@ def job(launcher, ranks, *arguments, env=None):
     )
 
 
+def test_pretraining_on_lanes_ends_with_the_same_bits_through_3_2_and_1_ranks(tmp_path):
+    files = [ROOT / "examples/gpt.hpp", ROOT / "examples/gpt.py"]
+    command = [ROOT / "examples/pretrain.py", *files, "--weights", 3, 1, "--steps", 9, "--dir"]
+    for ranks, workers, stop in [(3, 1, 3), (2, 2, 7)]:
+        flags = ["--workers", workers, "--stop-after", stop]
+        stopped = job("mpirun", ranks, *command, tmp_path / "resized", *flags)
+        assert stopped.returncode == 75, stopped.stderr
+    states = []
+    for folder in ("resized", "straight"):
+        done = job("python", 1, *command, tmp_path / folder)
+        assert done.returncode == 0 and "warning" not in done.stderr, done.stderr
+        states.append(relight.load(tmp_path / folder / "last.h5"))
+    for part in ("model", "optimizer"):
+        torch.testing.assert_close(states[0][part], states[1][part], rtol=0, atol=0)
+
+
 def children_of(process):
     tasks = Path(f"/proc/{process}/task").glob("*/children")
     return [int(child) for task in tasks for child in task.read_text().split()]

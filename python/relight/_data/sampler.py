@@ -1,34 +1,52 @@
-"""The position in the data."""
+"""The position in data that has an index."""
 
 import abc
-import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 from .. import _core
 from .._errors import UsageError
 from .._launch.world import Comm, communicator
-from .._state import registry, usage
+from .._run.run import Run
 from .._state.notes import exchange_note
 from .._state.walk import Walk
+from .position import Position
 from .streams import StreamBatches, Streams
 
 Order = Literal["torch", "streaming", "sequential"]
 Tail = Literal["pad", "drop", "uneven"]
 
 
-class Position(abc.ABC):
+def _sources(sizes: Any, weights: Sequence[float]) -> list[list[Any]]:
+    if not isinstance(sizes, Sequence) or not 0 < len(sizes) == len(weights):
+        raise UsageError("a mixture takes a list of sources, and one weight for each")
+    return [[size, float(weight)] for size, weight in zip(sizes, weights, strict=True)]
+
+
+class Sampled(Position):
     """A place in the epoch's global order, so it resumes on any ranks and with any batch size."""
 
-    def __init__(self, size: int, streams: Streams | None, comm: Comm, **options: Any) -> None:
+    def __init__(
+        self,
+        size: int | Sequence[int],
+        weights: Sequence[float] | None,
+        streams: Streams | None,
+        comm: Comm,
+        **options: Any,
+    ) -> None:
         if streams and options["tail"] not in (None, "uneven"):
             raise UsageError("batches are the same on any number of ranks only with tail='uneven'")
-        options |= {"size": size} | ({"tail": "uneven"} if streams else {})
+        options |= {"size": size} if weights is None else {"sources": _sources(size, weights)}
+        options |= {"tail": "uneven"} if streams else {}
         ranks = communicator(comm)
         self._core = _core.Sampler(ranks, options)
         self._streams, self._rank = streams, ranks.rank
-        batches, rest = divmod(size, options["global_batch"])
-        self._length = batches + (rest >= (ranks.size if options["tail"] == "drop" else 1))
+        self._length: int | None = None
+        """None for a mixture."""
+        if weights is None:
+            batches, rest = divmod(options["size"], options["global_batch"])
+            has_more = rest >= (ranks.size if options["tail"] == "drop" else 1)
+            self._length = int(batches + (has_more and not options["drop_last"]))
         self._epoch_of_loop: int | None = None
         """That of the `for` over this that is under way."""
         self._counts_epochs = False
@@ -47,14 +65,16 @@ class Position(abc.ABC):
 
     def __len__(self) -> int:
         """The batches of a whole epoch."""
-        return int(self._length)
+        if self._length is None:
+            raise TypeError("a mixture never ends, so it has no length")
+        return self._length
+
+    def __bool__(self) -> bool:
+        return True
 
     def epochs(self, count: int) -> Iterator[int]:
-        """The epochs that are left of `count`, for a loop with `for batch in loader` inside it.
-
-        A job that stopped at an epoch's last batch gets that epoch again, with no batch. So the
-        code after the inner loop, such as a scheduler's step, runs once for every epoch.
-        """
+        if self._length is None:
+            raise UsageError("a mixture never ends, so count its steps and not its epochs")
         self._counts_epochs = True
         try:
             for epoch in range(self.epoch - self._has_loop_to_end, count):
@@ -80,18 +100,21 @@ class Position(abc.ABC):
     @abc.abstractmethod
     def __next__(self) -> Any: ...
 
+    def _join(self, run: Run, sets_epoch: bool) -> None:
+        if sets_epoch:
+            run._open()[0].follow(self._core)
+
+    def _is_in_mid_epoch(self) -> bool:
+        return self._core.position[1] > 0
+
+    def _is_in_loop(self) -> bool:
+        return self._is_in_mid_epoch() or self._epoch_of_loop is not None
+
     def _note_drawn(self) -> None:
         self._has_loop_to_end = False
-        torch = sys.modules.get("torch")
-        if torch is None or torch.is_grad_enabled():  # else it serves a validation
-            details = usage.note_use(self).details
-            if details.get("steps", usage.steps) != usage.steps and self._core.position[1]:
-                details["trains"] = True
-            details["steps"] = usage.steps
+        super()._note_drawn()
 
     def _declare(self, entry: _core.Entry, walk: Walk) -> None:
-        usage.use_of(self).is_tracked = True
-        walk.holders.append(self)
         entry.native(self._core)
         is_at_end = self._epoch_of_loop == self.epoch - 1 or self._has_loop_to_end
         note = {"in_epochs": self._counts_epochs or self._has_loop_to_end} if is_at_end else None
@@ -107,23 +130,28 @@ class Position(abc.ABC):
         self._has_loop_to_end = has_loop_to_end
 
 
-class Sampler(Position):
-    """Gives this rank's indices of each global batch, by default in DistributedSampler's order."""
+class Sampler(Sampled):
+    """Gives this rank's indices of each global batch, by default in DistributedSampler's order.
+
+    With `weights` and a list of sizes, it mixes so many sources without end. Its indices then count
+    through the sources one after the other, as those of PyTorch's `ConcatDataset` do.
+    """
 
     def __init__(
         self,
-        size: int,
+        size: int | Sequence[int],
         *,
         global_batch: int,
         seed: int = 0,
         order: Order = "torch",
         tail: Tail | None = None,
+        drop_last: bool = False,
+        weights: Sequence[float] | None = None,
         streams: Streams | None = None,
         comm: Comm = None,
     ) -> None:
-        super().__init__(
-            size, streams, comm, global_batch=global_batch, seed=seed, order=order, tail=tail
-        )
+        options = {"seed": seed, "order": order, "tail": tail, "drop_last": drop_last}
+        super().__init__(size, weights, streams, comm, global_batch=global_batch, **options)
 
     def __next__(self) -> Any:
         self._note_drawn()
@@ -132,23 +160,3 @@ class Sampler(Position):
 
 def draw(sampler: _core.Sampler, streams: Streams | None) -> list[int] | StreamBatches:
     return streams.split(sampler.next_global()) if streams else sampler.next()
-
-
-class _Adapter(registry.Adapter):
-    def declare(self, thing: Position, entry: _core.Entry, walk: Walk) -> None:
-        if not walk.generators_only:
-            thing._declare(entry, walk)
-
-
-def _name_untracked(entry: _core.Entry, walk: Walk) -> None:
-    """One that is read in whole epochs between an optimizer's steps is taken for a validation's."""
-    for thing in usage.untracked_since(walk.launch.since) if walk.launch else ():
-        if not isinstance(thing, Position) or id(thing) in usage.reachable_from(walk.holders):
-            continue
-        trains = usage.use_of(thing).details.get("trains")
-        if trains or thing._core.position[1] or thing._epoch_of_loop is not None:
-            entry.note_gap(f"a relight.{type(thing).__name__} is in use and is not tracked")
-
-
-registry.register(Position, _Adapter())
-registry.last_steps.append(_name_untracked)

@@ -67,11 +67,14 @@ class Streams:
     def _for_each(self, run: Run, step: StreamBatches, work: Callable[[int, Any], None]) -> None:
         if not isinstance(step, StreamBatches):
             raise UsageError("the batch is not cut into streams: pass streams= to the loader")
+
+        def run_stream(number: int) -> None:
+            if number in step.batches:
+                work(number, step.batches[number])
+
         state = run._open()[1]
         with state.generators_only():
-            self._core.for_each(
-                state.core, run.step, step.samples, lambda n: work(n, step.batches[n])
-            )
+            self._core.for_each(state.core, run.step, self._core.count, run_stream)
 
 
 class _Adapter(registry.Adapter):

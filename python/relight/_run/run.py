@@ -103,11 +103,12 @@ class Run:
         self._parts: tuple[_core.Run, State] | None = (core, state)
         self._overlapped = chosen is not None and chosen.overlapped
         self._hook: OptimizerFence | None = None
+        self._follows_data = False
         _open_runs.add(self)
 
     def track(self, objects: Mapping[str, object] | None = None, /, **named: object) -> "Run":
         """Makes objects part of every checkpoint, under their names. They are loaded in place."""
-        core, state = self._open()
+        state = self._open()[1]
         register_frameworks()
         for name, thing in {**(objects or {}), **named}.items():
             if not is_mutable(thing) and not adapter_for(thing):
@@ -117,8 +118,8 @@ class Run:
                     "relight.register_adapter."
                 )
             state.track(name, thing)
-            if isinstance(sampler := getattr(thing, "_core", None), _core.Sampler):
-                core.follow(sampler)
+            if adapter := adapter_for(thing):
+                adapter.join(thing, self)
         if self._overlapped and "torch" in sys.modules and not self._hook:
             self._hook = OptimizerFence(self.fence)
         return self

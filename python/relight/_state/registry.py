@@ -27,6 +27,9 @@ class Adapter:
     def declare(self, thing: Any, entry: Entry, walk: Any) -> None:
         raise NotImplementedError
 
+    def join(self, thing: Any, run: Any) -> None:
+        """Is called when a Run begins to track the object."""
+
     def is_data(self, thing: Any) -> bool:
         """Whether it can be stored, and is no more than its content, as a tensor or a generator."""
         return False

@@ -127,7 +127,7 @@ class _Search:
         if generator is None:
             self._entry.note_gap(
                 "PyTorch's DataLoader draws from the global generator for its persistent workers, "
-                "and a resumed job does so once more. Use relight.DataLoader"
+                "and a resumed job does so once more. Use relight.resumable"
             )
         elif id(generator) not in self._walk.shared(DeclaredGenerators) and not self._is_held(
             generator
@@ -138,7 +138,7 @@ class _Search:
         if not _progress(iterator) or self._is_as_at_launch(iterator) or _has_ended(iterator):
             return
         dataset, batches = iterator._dataset, iterator._index_sampler
-        if type(dataset).__module__.startswith("relight."):
+        if type(dataset).__module__.startswith("relight.") or usage.use_of(iterator).is_tracked:
             return
         loader = next(
             (
@@ -153,7 +153,7 @@ class _Search:
         sources = (dataset, batches, getattr(batches, "sampler", None))
         if not any(one is holder for one in sources for holder in self._walk.holders):
             if not self._is_held(*sources[1:]):
-                gap = "is in mid-epoch, and its position is not tracked. Use relight.DataLoader"
+                gap = "is in mid-epoch, and its position is not tracked. Use relight.resumable"
                 self._entry.note_gap(f"PyTorch's DataLoader over a {type(dataset).__name__} {gap}")
         elif iterator._num_workers:
             self._entry.note_gap(
