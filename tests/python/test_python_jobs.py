@@ -52,9 +52,9 @@ def test_pretraining_on_lanes_ends_with_the_same_bits_through_3_2_and_1_ranks(tm
     for folder in ("resized", "straight"):
         done = job("python", 1, *command, tmp_path / folder)
         assert done.returncode == 0 and "warning" not in done.stderr, done.stderr
-        states.append(relight.load(tmp_path / folder / "last.h5"))
-    for part in ("model", "optimizer"):
-        torch.testing.assert_close(states[0][part], states[1][part], rtol=0, atol=0)
+        states.append(training_state(tmp_path / folder / "last.h5")["tensors"])
+    weights = [{k: one for k, one in state.items() if "$lane" not in k} for state in states]
+    assert weights[0] == weights[1] and any("exp_avg" in key for key in weights[0])
 
 
 def children_of(process):

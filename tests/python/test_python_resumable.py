@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import traceback
 
 import numpy as np
 import pytest
@@ -209,7 +210,8 @@ def test_a_batch_that_raises_has_had_its_turn(tmp_path):
         for _ in launch.steps(6):
             try:
                 seen.append(next(batches))
-            except ZeroDivisionError:
+            except ZeroDivisionError as error:
+                traceback.clear_frames(error.__traceback__)  # in a cycle, workers end slowly
                 seen.append(next(batches))
         return seen
 

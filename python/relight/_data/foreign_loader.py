@@ -168,11 +168,12 @@ class ForeignLoader:
                 ProgressBar("batches", total, self._is_rank_0 and not shortcut),
                 itertools.count(1),
             )
+            changed = None
             for one in epochs:
-                one.fetches = Fetches(skipped, dict(reports))
+                one.fetches = Fetches(skipped, dict(reports), changed)
                 own_state = unpack(shortcut.own_state) if shortcut and shortcut.own_state else None
                 take = self._replay(one, own_state, lambda: bar.show(next(done)))
-                reports = one.fetches.reports
+                reports, changed = one.fetches.reports, one.fetches.changed_by_fetching
             return take if place.is_open else None
         finally:
             self.memory.set_generators(fetching)

@@ -153,10 +153,11 @@ class _Lane:
     def read(self, request: Request, deadline: float) -> Answer:
         # The block that is expected comes before any bookmark, since it may open the lane anew.
         while not self._is_dry and self._count < max(request.until, self._expected.at + 1):
-            if self._count < self._wanted_from and time.monotonic() > deadline:
-                self._answer.left_to_replay = self._wanted_from - self._count
-                break
             self._read_block()
+            left = 0 if self._is_dry else self._wanted_from - self._count
+            if left > 0 and time.monotonic() > deadline:
+                self._answer.left_to_replay = left
+                break
         else:
             if self._number in request.marked and request.serial != self._serial:
                 self._serial, self._answer.bookmark = request.serial, self._bookmark()

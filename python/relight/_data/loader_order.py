@@ -64,18 +64,21 @@ def _is_distributed(sampler: object) -> bool:
 
 @dataclasses.dataclass
 class _Rest:
+    """So many of a sampler's indices, after some that are skipped. The first fills it up."""
+
     sampler: Any
     skipped: int
-    padding: int
+    count: int
 
     def __iter__(self) -> Iterator[Any]:
         indices = iter(self.sampler)
-        first = list(itertools.islice(indices, self.padding))
-        yield from itertools.islice(indices, self.skipped - len(first), None)
-        yield from first
+        first = list(itertools.islice(indices, 1))
+        return itertools.islice(
+            itertools.chain(first, indices, first), self.skipped, self.skipped + self.count
+        )
 
     def __len__(self) -> int:
-        return max(len(self.sampler) - self.skipped + self.padding, 0)
+        return self.count
 
 
 def batches_after(base: Any, offset: int) -> Any:
@@ -83,13 +86,11 @@ def batches_after(base: Any, offset: int) -> Any:
     if offset == 0:
         return base._index_sampler
     *batchers, sampler = samplers_of(base)
-    rest: Any = _Rest(sampler, offset, 0)
-    if offset >= len(base.dataset) and _is_distributed(sampler):
-        rest = _Rest(sampler, len(sampler), 0)
-    elif _is_distributed(sampler):
-        # A rank that has had one more repeats one, so that all have the same number of batches.
-        whole, extra = divmod(offset, sampler.num_replicas)
-        rest = _Rest(sampler, whole + (sampler.rank < extra), int(sampler.rank < extra))
+    rest: Any = _Rest(sampler, offset, max(len(sampler) - offset, 0))
+    if _is_distributed(sampler):
+        ranks, size = sampler.num_replicas, min(len(sampler.dataset), sampler.total_size)
+        whole, extra = divmod(offset, ranks)
+        rest = _Rest(sampler, whole + (sampler.rank < extra), max(-((offset - size) // ranks), 0))
     for batcher in map(copy.copy, reversed(batchers)):
         setattr(batcher, "batch_sampler" if _is_shard(batcher) else "sampler", rest)
         rest = batcher
