@@ -21,7 +21,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: build wheel toolchain test test-slurm test-sanitized test-system test-packages test-weights \
   test-programs test-data test-shared-fs test-nfs torture torture-shared-fs lint format demo bench \
-  test-wheel bench-shared-fs bench-wheel bench-data clean
+  test-wheel bench-shared-fs bench-wheel bench-data bench-lora clean
 
 build: build/build.ninja
 	@$(ENV) cmake --build build --parallel $(JOBS)
@@ -71,10 +71,8 @@ test-packages: build
 test-wheel: build
 	$(ENV) scripts/with-wheel "$(CURDIR)/scripts/test-wheel"
 
-# transformers stays apart from the toolchain's packages.
 test-weights: build
-	$(ENV) python -m pip install --quiet --upgrade --target build/transformers transformers
-	$(ENV) sh -c 'PYTHONPATH=$$PYTHONPATH:$$PWD/build/transformers python -m pytest -q tests/real_weights'
+	$(ENV) python -m pytest -q tests/real_weights
 
 test-programs: build
 	RELIGHT_SEED=$(SEED) RELIGHT_PROGRAMS=1000 $(ENV) python -m pytest -q -s tests/python/test_python_random_programs.py
@@ -108,6 +106,9 @@ bench-wheel: build
 
 bench-data: build
 	$(ENV) python benchmarks/data.py
+
+bench-lora: build
+	$(ENV) python benchmarks/lora.py --dir $(BENCH_DIR)
 
 lint: build/build.ninja
 	$(ENV) scripts/lint $(JOBS)

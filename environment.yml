@@ -15,13 +15,14 @@ dependencies:
   - libdeflate=1.26
   - zlib=1.3
   - nlohmann_json=3.12
+  - xxhash=0.8
   - cli11=2.7
   - gtest=1.17
   - gmock=1.17
   - python=3.13
   - numpy=2.5
   - h5py=3.16=mpi_openmpi*
-  - safetensors=0.7
+  - safetensors=0.8
   - mpi4py=4.1
   - nanobind=2.12
   - scikit-build-core=1.1
@@ -38,4 +39,7 @@ dependencies:
   - pip:
       - accelerate==1.16.0
       - datasets==5.2.0
+      - lightning==2.6.6
+      - peft==0.22.0
       - torchdata==0.11.0
+      - transformers==5.27.1

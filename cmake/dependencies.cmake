@@ -1,5 +1,6 @@
 include(cmake/find-core.cmake)
 find_package(nlohmann_json 3.11 REQUIRED)
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 if(RELIGHT_BUILD_COMMANDS)
   find_package(CLI11 2 REQUIRED)
 endif()

@@ -15,6 +15,7 @@ foreach(source IN LISTS core_sources)
 endforeach()
 target_compile_features(relight_core PUBLIC cxx_std_20)
 target_include_directories(relight_core PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE .)
+target_include_directories(relight_core SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 target_compile_definitions(relight_core PRIVATE RELIGHT_VERSION="${PROJECT_VERSION}")
 # A fused multiply-add would change the last bit of Python's and NumPy's gaussians.
 target_compile_options(relight_core PRIVATE -ffp-contract=off)

@@ -92,7 +92,7 @@ if(RELIGHT_WITH_TORCH)
 
   file(GLOB scripts CONFIGURE_DEPENDS python/test_*.py)
   if(NOT RELIGHT_WITH_PYTHON)
-    list(FILTER scripts EXCLUDE REGEX "/test_python_[a-z_]*.py$")
+    list(FILTER scripts EXCLUDE REGEX "/test_(python|with)_[a-z_]*.py$")
   endif()
   foreach(script IN LISTS scripts)
     get_filename_component(name ${script} NAME_WE)

@@ -157,7 +157,8 @@ TEST_F(Mixtures, WhatCannotGoOnIsRefused) {
 }
 
 TEST_F(Mixtures, TheSequenceNeverChanges) {
-  EXPECT_THAT(mixing({{10, 0.5}, {1000, 0.3}, {3, 0.2}}, 10).next(), ElementsAre(3, 325, 9, 1012, 0, 88, 4, 1010, 2, 990));
+  EXPECT_THAT(mixing({{10, 0.5}, {1000, 0.3}, {3, 0.2}}, 10).next(),
+              ElementsAre(3, 325, 9, 1012, 0, 88, 4, 1010, 2, 990));
 }
 
 TEST_F(Mixtures, DropLastSkipsOnlyAShortBatch) {

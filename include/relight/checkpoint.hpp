@@ -174,6 +174,12 @@ struct LoadOptions {
   bool require_exact = false;
   IoTuning tuning{};
   Settings settings = Settings::saved;
+  /// These entries keep what they have, as in `{"optimizer", "model.head", "*.bias"}`. A pattern is
+  /// a shell's, and covers all below it. An optimizer's state goes with its parameter.
+  std::vector<std::string> exclude{};
+  /// Lenient converts between float16, bfloat16, float32 and float64. The tensors that need it are
+  /// first read into memory of their own.
+  Match dtypes = Match::strict;
 };
 
 /// Describes a load that has succeeded. It is the same on every rank, but for the times, and its
@@ -200,6 +206,10 @@ struct LoadReport {
   std::vector<std::string> inexact_because{};
   /// The program had changed these settings, and the load has set them back. Each has both values.
   std::vector<std::string> overwritten_settings{};
+  /// `exclude` has matched these, in the file or in the state.
+  std::vector<std::string> excluded{};
+  /// These tensors had another type in the file.
+  std::vector<std::string> converted{};
 
   [[nodiscard]] bool exact() const { return inexact_because.empty(); }
 };

@@ -140,6 +140,9 @@ struct ResumeOptions {
   std::string initial_weights{};
   std::vector<std::string> weights = {"model"};
   Settings settings = Settings::saved;
+  /// This applies once, like `from`: the checkpoints that the job then saves are resumed whole.
+  std::vector<std::string> exclude{};
+  Match dtypes = Match::strict;
 };
 
 /// Describes how the job has started. It is the same on every rank.
@@ -230,6 +233,8 @@ class Run {
   /// Counts a step, and saves if that is due. It throws the error of a background save that has
   /// failed meanwhile, and the step is counted all the same. The call is collective.
   StepResult end_step();
+  /// With `save`, this step is saved as one that the schedule names. All ranks pass the same.
+  StepResult end_step(bool save);
 
   /// Asks all ranks to save and stop at the next `end_step` or the one after, as a stop signal
   /// does. `finish` then returns `requeue_status`. The call is local, and is safe on any thread and
@@ -251,6 +256,9 @@ class Run {
 
   /// Returns the steps that are done, on all starts together.
   [[nodiscard]] std::int64_t step() const;
+  /// Goes on counting from `step`, in a job that has taken its state over from elsewhere. All ranks
+  /// call it, after a `resume` that has started fresh and before any step or save.
+  void set_step(std::int64_t step);
   State& state();
   /// Every checkpoint holds this. The run sets its step, world size and best metric.
   TrainState& train_state();

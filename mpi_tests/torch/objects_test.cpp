@@ -1,5 +1,6 @@
 // Tensors, modules, gradients, generators and the data loader.
 #include "models.hpp"
+#include "relight/checkpoint_file.hpp"
 
 namespace relight::testing {
 namespace {
@@ -42,6 +43,47 @@ TEST_F(TorchObjects, TensorsThatAreNotDenseOnTheCpuAreRefused) {
   EXPECT_THAT(refusal(torch::eye(2).to_sparse()), HasSubstr("t: only dense"));
   EXPECT_THAT(refusal(torch::empty({2}, torch::kMeta)), HasSubstr("on meta"));
   EXPECT_THAT(refusal(torch::empty({2}, torch::kBits8)), HasSubstr("cannot be stored"));
+}
+
+TEST_F(TorchObjects, TrainableStoresWhatHasChangedAndNamesAnotherBase) {
+  Net net(1);
+  for (const auto& parameter : net.first->parameters()) parameter.set_requires_grad(false);
+  const Trainable part(net);
+  torch::optim::Adam optimizer(net.untied_parameters());
+  net.loss(0).backward();
+  optimizer.step();
+  net.first->bias.data().add_(1);
+  save(world, path, State().track("net", part).track("optimizer", optimizer));
+  EXPECT_THAT(CheckpointFile(path).names(),
+              AllOf(Contains("net/first.bias"), ::testing::Not(Contains("net/first.weight"))));
+
+  Net same(1);
+  load(world, path, State().track("net", same), {.exclude = {"optimizer"}});
+  EXPECT_TRUE(same_tensors(same.parameters(), net.parameters()));
+  Net other(2);
+  EXPECT_THAT(agreed_error<IncompatibleError>([&] {
+                load(world, path, State().track("net", other), {.only = {"net"}});
+              }),
+              HasSubstr("another base, in first.weight, tied"));
+}
+
+TEST_F(TorchObjects, ALoadConvertsTypesAndLeavesOutAHeadWithItsMoments) {
+  Net net(1);
+  torch::optim::Adam optimizer(net.untied_parameters());
+  net.loss(0).backward();
+  optimizer.step();
+  save(world, path, State().track("net", net).track("optimizer", optimizer));
+
+  Net other(2);
+  other.second = other.replace_module("second", torch::nn::Linear(7, 9));
+  other.to(torch::kBFloat16);
+  torch::optim::Adam fresh(other.untied_parameters());
+  const LoadReport report = load(world, path, State().track("net", other).track("optimizer", fresh),
+                                 {.exclude = {"net.sec*"}, .dtypes = Match::lenient});
+  EXPECT_THAT(report.excluded, Contains("optimizer/net.second.weight.exp_avg"));
+  EXPECT_THAT(report.converted, Contains("optimizer/net.first.bias.exp_avg"));
+  EXPECT_TRUE(torch::equal(other.first->weight, net.first->weight.to(torch::kBFloat16)));
+  EXPECT_EQ(fresh.state().size(), 2);
 }
 
 TEST_F(TorchObjects, WhatTrainingHasFrozenOrSetToEvaluationComesBack) {

@@ -5,7 +5,7 @@ import shutil
 import sys
 from pathlib import Path
 
-BUNDLED = ["hdf5", "libaec", "libdeflate", "zlib", "nlohmann_json", "cli11", "nanobind"]
+BUNDLED = ["hdf5", "libaec", "libdeflate", "zlib", "nlohmann_json", "xxhash", "cli11", "nanobind"]
 
 
 def main(prefix: Path, notices: Path) -> None:

@@ -1,6 +1,6 @@
 """Checkpoints of a training job's whole state, in one HDF5 file that resumes exactly."""
 
-from . import _core
+from . import _core, integrations
 from ._data.loader import DataLoader, resumable
 from ._data.sampler import Sampler
 from ._data.streams import StreamBatches, Streams
@@ -12,10 +12,12 @@ from ._read.tensor import LazyTensor
 from ._run.checkpoint import PendingSave, load, save, save_async
 from ._run.config import Config
 from ._run.convert import convert
+from ._run.export import export
 from ._run.options import Background, Interval, IoTuning, Keep, Recovery, Signals
 from ._run.process import seed_all, set_log_handler
 from ._run.reports import LoadReport, RankedCheckpoint, ResumeReport, Saved, SaveReport, StepResult
 from ._run.run import Run, catch_signals, find_checkpoint
+from ._run.trainable import Trainable
 from ._state.registry import register_adapter
 from ._state.wrappers import PerRank, Renamed, Shard
 
@@ -52,10 +54,13 @@ __all__ = [
     "StepResult",
     "StreamBatches",
     "Streams",
+    "Trainable",
     "UsageError",
     "catch_signals",
     "convert",
+    "export",
     "find_checkpoint",
+    "integrations",
     "load",
     "rank",
     "register_adapter",

@@ -72,6 +72,8 @@ RunRecord decode_record(const Value& value) {
                    .metrics = value.at("metrics").as<Metrics>(),
                    .policy = decode_policy(value.at("policy")),
                    .start = value.at("start").string()};
+  if (const Value* exclude = value.find("exclude"))
+    record.exclude = exclude->as<std::vector<std::string>>();
   for (const Value& ancestor : value.at("ancestors").list()) {
     record.lineage.ancestors.push_back(
         {ancestor.at("generation").integer(), ancestor.at("last_step").integer()});
@@ -116,7 +118,8 @@ Value RunRecord::to_value() const {
                     {"permanent", permanent},
                     {"metrics", Value::of(metrics)},
                     {"policy", encode(policy)},
-                    {"start", start}};
+                    {"start", start},
+                    {"exclude", Value::of(exclude)}};
 }
 
 std::optional<RunRecord> RunRecord::of(const std::filesystem::path& path, const Summary& summary) {

@@ -66,6 +66,8 @@ struct RunRecord {
   Policy policy{};
   /// The starting point that the job was given.
   std::string start{};
+  /// What it was to exclude when it resumed.
+  std::vector<std::string> exclude{};
 
   [[nodiscard]] Value to_value() const;
   /// Nothing if no Run wrote the file at `path`. Throws DamagedError or IncompatibleError.

@@ -28,7 +28,7 @@ LoadOptions check_arguments(Group& group, const std::filesystem::path& path,
   Packer arguments;
   arguments.put(path.native()).put(options.io).put(options.world).put(options.keys);
   arguments.put(options.only).put(options.verify).put(options.new_ranks).put(options.require_exact);
-  arguments.put(options.settings);
+  arguments.put(options.settings).put(options.exclude).put(options.dtypes);
   for (const auto& [from, to] : options.renames) arguments.put(from).put(to);
   require_same(group, arguments.bytes(), "path and options to a load");
 
@@ -74,25 +74,29 @@ Loaded match_and_read(Group& group, const std::filesystem::path& path, const Sta
 
   OpenCheckpoint checkpoint(group, path, options.io, options.tuning);
   StoredEntries entries;
-  on_all(group, [&] { entries = list_entries(checkpoint.contents(), options); });
+  Exclusions exclusions(options.exclude);
+  on_all(group, [&] { entries = list_entries(checkpoint.contents(), options, exclusions); });
   const OwnEntries own = OwnEntries::read(group, checkpoint, entries, tracked, options.world);
 
   end_phase("open");
 
-  LoadSink sink(group, checkpoint, entries, own, options);
+  LoadSink sink(group, checkpoint, entries, own, options, exclusions);
   sink.launch = StateAccess::launch(state);
   LoadPlan plan;
   on_all(group, [&] {
     try {
-      Walk::run(tracked, sink,
-                [&](const Tracked& object) { return is_chosen(options, escape(object.name)); });
+      Walk::run(tracked, sink, [&](const Tracked& object) {
+        const std::string name = escape(object.name);
+        return is_chosen(options, name) && (is_reserved(name) || !exclusions.match(name));
+      });
       sink.follow_users_streams();
       plan = sink.take_plan();
     } catch (const IncompatibleError&) {
       rethrow_with(cat(quote(path), " does not fit"));
     }
   });
-  LoadReport report = check_load(group, path, checkpoint.contents(), entries, plan, options);
+  LoadReport report =
+      check_load(group, path, checkpoint.contents(), entries, plan, exclusions, options);
   require_replacing(group, path, plan, overwritten);
   end_phase("match");
   if (options.verify == Verify::first) checkpoint.verify(plan.pieces);

@@ -45,6 +45,9 @@ void explain_inexactness(LoadReport& report, int world_size, bool has_same_strea
   }
   if (!report.missing.empty()) reasons.push_back("the file lacks " + list_some(report.missing));
   if (!report.unused.empty()) reasons.push_back("nothing took " + list_some(report.unused));
+  if (!report.converted.empty())
+    reasons.push_back("the file has another type of " + list_some(report.converted));
+  if (!report.excluded.empty()) reasons.push_back("it has left out " + list_some(report.excluded));
   if (partial) reasons.emplace_back("only some parts were loaded");
 }
 
@@ -52,7 +55,7 @@ void explain_inexactness(LoadReport& report, int world_size, bool has_same_strea
 
 LoadReport check_load(Group& group, const std::filesystem::path& path, const Contents& contents,
                       const StoredEntries& entries, const LoadPlan& plan,
-                      const LoadOptions& options) {
+                      const Exclusions& exclusions, const LoadOptions& options) {
   LoadReport report{
       .path = path, .step = contents.summary.step, .saved_world_size = contents.summary.world_size};
   std::vector<std::uint64_t> uses = plan.uses;
@@ -68,6 +71,15 @@ LoadReport check_load(Group& group, const std::filesystem::path& path, const Con
       if (entry.per_rank()) per_rank.push_back(name);
     }
   }
+  if (!options.exclude.empty()) {
+    const Names used = union_of(group, exclusions.used());
+    for (const std::string& pattern : options.exclude) {
+      if (std::ranges::count(used, pattern) == 0)
+        throw UsageError(cat("`exclude` has ", quote(pattern), ", which matches no entry"));
+    }
+    report.excluded = union_of(group, exclusions.names());
+  }
+  if (options.dtypes == Match::lenient) report.converted = union_of(group, plan.converted);
   if (report.saved_world_size != group.size() && options.world == Match::strict &&
       !per_rank.empty()) {
     throw IncompatibleError(cat(quote(path), " was saved by ", report.saved_world_size,
@@ -94,7 +106,7 @@ LoadReport check_load(Group& group, const std::filesystem::path& path, const Con
         "the ranks that saved it did not all have the same conditions");
   }
   explain_inexactness(report, group.size(), !group.any(!plan.has_same_streams),
-                      entries.size() < in_file);
+                      entries.size() + report.excluded.size() < in_file);
   if (options.require_exact && !report.exact()) {
     throw IncompatibleError(
         cat(quote(path), " would not go on exactly: ", list_some(report.inexact_because, "; ")));

@@ -8,6 +8,6 @@ namespace relight::detail {
 /// IncompatibleError on every rank if the options do not allow it.
 LoadReport check_load(Group& group, const std::filesystem::path& path, const Contents& contents,
                       const StoredEntries& entries, const LoadPlan& plan,
-                      const LoadOptions& options);
+                      const Exclusions& exclusions, const LoadOptions& options);
 
 }  // namespace relight::detail

@@ -1,7 +1,10 @@
 #include "checkpoint/load_sink.hpp"
 
 #include "base/hash.hpp"
+#include "base/log.hpp"
+#include "state/dtype.hpp"
 #include "state/names.hpp"
+#include "state/rounding.hpp"
 #include "state/tensor_bytes.hpp"
 
 namespace relight::detail {
@@ -18,16 +21,19 @@ bool is_expanded(const TensorView& tensor) {
 }  // namespace
 
 LoadSink::LoadSink(const Group& group, const OpenCheckpoint& checkpoint,
-                   const StoredEntries& entries, const OwnEntries& own, const LoadOptions& options)
+                   const StoredEntries& entries, const OwnEntries& own, const LoadOptions& options,
+                   Exclusions& exclusions)
     : rank_(static_cast<std::size_t>(group.rank())),
       checkpoint_(checkpoint),
       entries_(entries),
       own_(own),
       options_(options),
+      exclusions_(exclusions),
       resized_(checkpoint.contents().summary.world_size != group.size()) {
   plan_.uses.resize(entries.size());
   terms = {.lenient_about_world = options.world == Match::lenient,
            .lenient_about_keys = options.keys == Match::lenient,
+           .lenient_about_dtypes = options.dtypes == Match::lenient,
            .has_renames = !options.renames.empty(),
            .takes_new_settings = options.settings == Settings::new_ones,
            .resized_from = resized_ ? checkpoint.contents().summary.world_size : 0,
@@ -51,7 +57,7 @@ const RankDocument& LoadSink::document_for(const StoredEntry& entry) const {
 const StoredEntry* LoadSink::ask_for(const std::string& name) {
   const auto found = entries_.find(name);
   if (found == entries_.end()) {
-    plan_.missing.push_back(name);
+    if (!excludes(name)) plan_.missing.push_back(name);
     return nullptr;
   }
   const StoredEntry& entry = found->second;
@@ -137,12 +143,13 @@ LoadPlan LoadSink::take_plan() {
   }
   // Other formats keep one name of a tied weight.
   const auto is_filled = [&](const Shard& shard) {
-    return targets_.contains(storage_key(shard.tensor));
+    const std::string key = storage_key(shard.tensor);
+    return targets_.contains(key) || converted_.contains(key);
   };
   for (const DeclaredTensor& tensor : lacking_) {
     const bool is_tied = !tensor.shards.empty() && std::ranges::all_of(tensor.shards, is_filled);
     (is_tied ? plan_.filled : plan_.kept).push_back(tensor.name);
-    if (!is_tied) plan_.missing.push_back(tensor.name);
+    if (!excludes(tensor.name) && !is_tied) plan_.missing.push_back(tensor.name);
   }
   return std::move(plan_);
 }
@@ -156,6 +163,12 @@ bool LoadSink::fill(const DeclaredTensor& tensor, const StoredEntry& entry) {
       note_absent(tensor.name);
     }
     return false;
+  }
+  if (terms.lenient_about_dtypes && stored->dtype != tensor.dtype &&
+      stored->shape == tensor.shape && is_convertible(stored->dtype) &&
+      is_convertible(tensor.dtype)) {
+    fill_converted(tensor, entry, stored->dtype);
+    return true;
   }
   if (stored->dtype != tensor.dtype || stored->shape != tensor.shape) {
     note_mismatch(tensor.name, describe(stored->dtype, stored->shape),
@@ -195,6 +208,20 @@ void LoadSink::fill_shard(const std::string& name, const StoredEntry& entry, con
   }
   if (entry.differing) plan_.uses[entry.number] |= LoadPlan::remapped;
   add_piece(name, {entry.region, box_of(shard), shard.tensor});
+}
+
+void LoadSink::fill_converted(const DeclaredTensor& tensor, const StoredEntry& entry,
+                              DType stored) {
+  plan_.converted.push_back(tensor.name);
+  for (const Shard& shard : tensor.shards) {
+    if (!converted_.insert(storage_key(shard.tensor)).second) continue;
+    const TensorView aside = allocate_tensor(stored, shard.tensor.shape);
+    fill_shard(tensor.name, entry, {shard.offset, aside});
+    plan_.changes.emplace_back([name = tensor.name, aside, live = shard.tensor] {
+      if (convert_tensor(aside, live))
+        log_warning(cat(name, " has elements that are too large for ", name_of(live.dtype)));
+    });
+  }
 }
 
 void LoadSink::add_piece(const std::string& name, Piece piece) {

@@ -26,6 +26,7 @@ struct LoadPlan {
   std::vector<std::uint64_t> uses;
   std::vector<std::string> missing;
   std::vector<std::string> mismatches;
+  std::vector<std::string> converted;
   std::vector<std::string> generators;
   std::vector<std::string> inexact_because;
   std::vector<std::string> overwritten_settings;
@@ -39,7 +40,7 @@ struct LoadPlan {
 class LoadSink final : public Sink {
  public:
   LoadSink(const Group& group, const OpenCheckpoint& checkpoint, const StoredEntries& entries,
-           const OwnEntries& own, const LoadOptions& options);
+           const OwnEntries& own, const LoadOptions& options, Exclusions& exclusions);
 
   LoadPlan take_plan();
 
@@ -49,6 +50,7 @@ class LoadSink final : public Sink {
                  const std::shared_ptr<Generator>& generator) override;
 
   [[nodiscard]] bool loading() const override { return true; }
+  bool excludes(const std::string& name) override { return exclusions_.leave_out(name); }
   bool holds(const std::string& name) override;
   std::optional<StoredTensor> stored(const std::string& name) override;
   std::string stored_alias(const std::string& name) override;
@@ -78,6 +80,7 @@ class LoadSink final : public Sink {
 
   bool fill(const DeclaredTensor& tensor, const StoredEntry& entry);
   void fill_shard(const std::string& name, const StoredEntry& entry, const Shard& shard);
+  void fill_converted(const DeclaredTensor& tensor, const StoredEntry& entry, DType stored);
   void add_piece(const std::string& name, Piece piece);
   void check_ties(const DeclaredTensor& tensor, const StoredEntry& entry);
   [[nodiscard]] std::uint64_t fresh_seed(const std::string& name);
@@ -87,10 +90,13 @@ class LoadSink final : public Sink {
   const StoredEntries& entries_;
   const OwnEntries& own_;
   const LoadOptions& options_;
+  Exclusions& exclusions_;
   bool resized_;
   LoadPlan plan_;
   /// By storage: the piece that fills it, and under which name.
   std::unordered_map<std::string, std::pair<std::size_t, std::string>> targets_;
+  /// The storages that are filled from a copy of another type.
+  std::unordered_set<std::string> converted_;
   /// Of steady tensors: the first name and address for each region, and the first entry for each
   /// address.
   std::map<std::size_t, std::pair<std::string, const void*>> tied_in_file_;

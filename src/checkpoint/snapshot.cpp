@@ -30,6 +30,7 @@ struct SnapshotSink final : Sink {
 Snapshot Snapshot::take(const State& state, bool compare_replicas) {
   SnapshotSink sink;
   sink.launch = StateAccess::launch(state);
+  sink.wants_tensors = true;
   sink.compares_replicas = compare_replicas;
   Walk::run(all_tracked(state), sink);
   sink.follow_users_streams();

@@ -33,12 +33,15 @@ std::string renamed(const std::string& name, const std::map<std::string, std::st
 
 bool is_chosen(const LoadOptions& options, std::string_view name) {
   const auto matches = [&](const std::string& only) { return escape(only) == tracked_part(name); };
-  // Weights that are loaded alone must still be brought up from their module's version.
-  return options.only.empty() || tracked_part(name) == record::versions ||
+  // Weights that are loaded alone must still be brought up from their module's version, and
+  // fit their base.
+  const bool is_base = is_record(name) && (name.ends_with(".$base") || name.ends_with(".$base_layouts"));
+  return options.only.empty() || tracked_part(name) == record::versions || is_base ||
          std::ranges::any_of(options.only, matches);
 }
 
-StoredEntries list_entries(const Contents& contents, const LoadOptions& options) {
+StoredEntries list_entries(const Contents& contents, const LoadOptions& options,
+                           Exclusions& exclusions) {
   using NameViews = std::set<std::string_view>;
   const NameViews generators(contents.entries.generators.begin(),
                              contents.entries.generators.end());
@@ -46,7 +49,7 @@ StoredEntries list_entries(const Contents& contents, const LoadOptions& options)
   StoredEntries entries;
   const auto add = [&](const std::string& name_in_file, StoredEntry entry) {
     const std::string name = renamed(name_in_file, options.renames);
-    if (!is_chosen(options, name)) return;
+    if (!is_chosen(options, name) || exclusions.leave_out(name)) return;
     entry.number = entries.size();
     entry.name_in_file = name_in_file;
     entry.is_generator = generators.contains(name_in_file);

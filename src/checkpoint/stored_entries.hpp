@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 
+#include "checkpoint/exclusions.hpp"
 #include "checkpoint/open_checkpoint.hpp"
 #include "format/file_reader.hpp"
 #include "relight/checkpoint.hpp"
@@ -34,7 +35,8 @@ struct StoredEntry {
 using StoredEntries = std::map<std::string, StoredEntry, std::less<>>;
 
 /// The entries that a load with these options considers. They point into `contents`.
-StoredEntries list_entries(const Contents& contents, const LoadOptions& options);
+StoredEntries list_entries(const Contents& contents, const LoadOptions& options,
+                           Exclusions& exclusions);
 
 /// Whether `options.only` lets this entry, or this escaped tracked name, be loaded.
 bool is_chosen(const LoadOptions& options, std::string_view name);

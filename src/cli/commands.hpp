@@ -5,6 +5,7 @@
 
 #include "catalog/catalog.hpp"
 #include "cli/output.hpp"
+#include "convert/export.hpp"
 
 // `run` is a run's directory. `checkpoint` is `RUN`, `RUN@best`, `RUN@1200` or a file.
 namespace relight::cli {
@@ -54,14 +55,8 @@ struct GcOptions {
 };
 Result collect_garbage(const std::string& run, const GcOptions& options);
 
-struct ExportOptions {
-  /// Tracked names. With just one, the keys do not start with it.
-  std::vector<std::string> only;
-  std::optional<DType> dtype;
-  bool overwrite = false;
-};
 Result export_weights(const std::string& checkpoint, const std::string& out,
-                      const ExportOptions& options);
+                      convert::ExportOptions options);
 
 struct ImportOptions {
   std::string tracked = "model";
@@ -72,7 +67,6 @@ Result import_weights(const std::string& from, const std::string& out,
                       const ImportOptions& options);
 
 /// What those two share.
-void require_free(const std::filesystem::path& out, bool overwrite);
 Result written(const std::filesystem::path& out, std::size_t tensors,
                const std::vector<std::string>& notes);
 

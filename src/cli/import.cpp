@@ -88,7 +88,7 @@ void show_progress(convert::Source& source, Progress& progress) {
 
 Result import_weights(const std::string& from, const std::string& out,
                       const ImportOptions& options) {
-  require_free(out, options.overwrite);
+  convert::require_free(out, options.overwrite);
   if (is_reserved(escape(options.tracked)))
     throw UsageError(cat("the name ", quote(options.tracked), " is reserved"));
   const TemporaryName temporary(out);

@@ -147,8 +147,8 @@ class CommandLine {
   }
 
   void add_converters() {
-    CLI::App& out = add("export", "Write a checkpoint's tensors as safetensors", "CHECKPOINT",
-                        [this] { return export_weights(operand_, other_, export_); });
+    CLI::App& out = add("export", "Write safetensors, or to OUT/ a folder for from_pretrained",
+                        "CHECKPOINT", [this] { return export_weights(operand_, other_, export_); });
     out.add_option("OUT", other_)->required()->type_name("");
     out.add_option("--only", export_.only, "Only this tracked name; may be repeated")
         ->allow_extra_args(false);
@@ -202,7 +202,7 @@ class CommandLine {
   WhyOptions why_;
   CheckOptions check_;
   GcOptions gc_;
-  ExportOptions export_;
+  convert::ExportOptions export_;
   ImportOptions import_;
 };
 

@@ -4,6 +4,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind 2.4 CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+list(APPEND sources ../convert/export.cpp ../convert/safetensors.cpp)
 if(SKBUILD_SABI_COMPONENT)
   nanobind_add_module(relight_python NB_SUPPRESS_WARNINGS STABLE_ABI ${sources})
   set(nanobind_library nanobind-static-abi3)
@@ -11,6 +12,8 @@ else()
   nanobind_add_module(relight_python NB_SUPPRESS_WARNINGS ${sources})
   set(nanobind_library nanobind-static)
 endif()
+set_source_files_properties(../convert/export.cpp ../convert/safetensors.cpp
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # nanobind's own sources are not ours to be strict with.
 set_target_properties(${nanobind_library} PROPERTIES COMPILE_OPTIONS "-w;-fno-strict-aliasing" UNITY_BUILD OFF)
 target_include_directories(relight_python PRIVATE ..)

@@ -7,6 +7,7 @@
 #include "python/devices.hpp"
 #include "relight/sampler.hpp"
 #include "relight/streams.hpp"
+#include "state/base_weights.hpp"
 #include "state/dtype.hpp"
 #include "state/names.hpp"
 #include "state/walk.hpp"
@@ -32,11 +33,11 @@ DType dtype_from(nb::handle name) {
 }
 
 /// `fields` are those of `relight._core.View`.
-TensorView view_from(const PythonEntry& place, nb::handle fields) {
-  nb::borrow<nb::list>(*place.kept).append(fields);
+TensorView view_from(const Held& kept, nb::handle fields) {
+  nb::borrow<nb::list>(*kept).append(fields);
   TensorView view{PyLong_AsVoidPtr(nb::object(fields[0]).ptr()), dtype_from(fields[1]),
                   nb::cast<Shape>(fields[2]), nb::cast<Shape>(fields[3]),
-                  std::shared_ptr<void>(place.kept, nb::object(fields[4]).ptr())};
+                  std::shared_ptr<void>(kept, nb::object(fields[4]).ptr())};
   if (const nb::object version = fields[5]; !version.is_none()) {
     // The owner keeps it alive.
     view.version = [function = nb::handle(version)] {
@@ -51,8 +52,15 @@ void track_shards(const PythonEntry& place, nb::handle dtype, const Shape& shape
                   nb::handle shards) {
   ShardedTensor tensor{dtype_from(dtype), shape};
   for (const nb::handle shard : shards)
-    tensor.shards.push_back({nb::cast<Shape>(shard[0]), view_from(place, shard[1])});
+    tensor.shards.push_back({nb::cast<Shape>(shard[0]), view_from(place.kept, shard[1])});
   place.entry.track(tensor);
+}
+
+detail::NamedTensors named_views(const nb::dict& views) {
+  const Held kept = hold(nb::list());
+  detail::NamedTensors tensors;
+  for (const auto [key, fields] : views) tensors[name_from(key)] = view_from(kept, fields);
+  return tensors;
 }
 
 detail::Sink& sink_of(const PythonEntry& place) { return detail::Walk::of(place.entry).sink(); }
@@ -77,7 +85,7 @@ void bind_places(nb::class_<PythonEntry>& bound) {
       .def("steady", [](Self self) { return self.at(self.entry.steady()); })
       .def("beside",
            [](Self self, nb::handle view) {
-             const std::optional<Entry> place = self.entry.beside(view_from(self, view));
+             const std::optional<Entry> place = self.entry.beside(view_from(self.kept, view));
              return place ? std::optional(self.at(*place)) : std::nullopt;
            })
       .def_prop_ro("placement",
@@ -125,7 +133,7 @@ void bind_declarations(nb::class_<PythonEntry>& bound) {
   bound
       .def("tensor",
            [](Self self, nb::handle view) {
-             under_name(self.entry, [&] { self.entry.track(view_from(self, view)); });
+             under_name(self.entry, [&] { self.entry.track(view_from(self.kept, view)); });
            })
       .def("shards",
            [](Self self, nb::handle dtype, const Shape& shape, nb::handle shards) {
@@ -149,6 +157,13 @@ void bind_loading(nb::class_<PythonEntry>& bound) {
   using Self = const PythonEntry&;
   bound.def_prop_ro("loading", [](Self self) { return self.entry.loading(); })
       .def("is_stored", [](Self self) { return sink_of(self).holds(self.entry.name()); })
+      .def("is_excluded", [](Self self) { return sink_of(self).excludes(self.entry.name()); })
+      .def("check_base",
+           [](Self self, const Value& saved, const nb::dict& live) {
+             detail::check_base(self.entry, saved.map(), named_views(live));
+           })
+      .def_prop_ro("lenient_about_dtypes",
+                   [](Self self) { return sink_of(self).terms.lenient_about_dtypes; })
       .def("stored_tensor",
            [](Self self) {
              const std::optional<StoredTensor> stored = self.entry.stored();
@@ -193,6 +208,14 @@ void bind_entries(nb::module_& module) {
   bind_declarations(bound);
   bind_records(bound);
   bind_loading(bound);
+  using detail::BaseWeights;
+  nb::class_<BaseWeights>(module, "BaseWeights")
+      .def("__init__", [](BaseWeights* self,
+                          const nb::dict& frozen) { new (self) BaseWeights(named_views(frozen)); })
+      .def_ro_static("least_buffer_bytes", &BaseWeights::least_buffer_bytes)
+      .def("unchanged", [](BaseWeights& self, const nb::dict& frozen) {
+        return Value(self.unchanged(named_views(frozen)));
+      });
 }
 
 }  // namespace relight::python

@@ -1,9 +1,11 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/vector.h>
 
+#include "convert/export.hpp"
 #include "python/bindings.hpp"
 #include "python/options.hpp"
 #include "relight/checkpoint_file.hpp"
+#include "state/dtype.hpp"
 #include "state/names.hpp"
 
 namespace relight::python {
@@ -51,6 +53,17 @@ void bind_files(nb::module_& module) {
             self.read(entry.string(), {data, dtype, extent}, {offset, own, verify_slices});
           },
           name, rank, nb::arg(), nb::arg(), nb::arg(), nb::arg());
+  module.def(
+      "export",
+      [](Name checkpoint, Name out, const Value& given) {
+        convert::ExportOptions options;
+        options.only = given.at("only").as<std::vector<std::string>>();
+        options.dtype = detail::dtype_named(given.at("dtype").string());
+        options.overwrite = given.at("overwrite").boolean();
+        return Value::of(
+            convert::export_weights(path_from(checkpoint), path_from(out), options).notes);
+      },
+      WithoutGil());
   module.def("escape", [](nb::handle key) { return Value(detail::escape(name_from(key))); });
   module.def("unescape", [](Name key) { return Value(detail::unescape(key.string())); });
 }

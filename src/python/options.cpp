@@ -71,6 +71,8 @@ void read_matching(const Arguments& in, auto& options) {
   const Choices<Match> matches = {{"strict", Match::strict}, {"lenient", Match::lenient}};
   in.choose("world", options.world, matches);
   in.choose("keys", options.keys, matches);
+  in.choose("dtypes", options.dtypes, matches);
+  in.read("exclude", options.exclude);
   in.read("renames", options.renames);
   in.choose("verify", options.verify,
             {{"while_reading", Verify::while_reading}, {"first", Verify::first}});

@@ -31,6 +31,8 @@ Value as_value(const LoadReport& report) {
                  {"remapped", Value::of(report.remapped)},
                  {"missing", Value::of(report.missing)},
                  {"unused", Value::of(report.unused)},
+                 {"excluded", Value::of(report.excluded)},
+                 {"converted", Value::of(report.converted)},
                  {"generators", Value::of(report.generators)},
                  {"inexact_because", Value::of(report.inexact_because)},
                  {"overwritten_settings", Value::of(report.overwritten_settings)}});

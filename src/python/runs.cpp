@@ -63,8 +63,8 @@ void bind_runs(nb::module_& module) {
           "fence", [](Self self) { self.open()->fence(); }, WithoutGil())
       .def(
           "end_step",
-          [](Self self) {
-            const StepResult result = self.open()->end_step();
+          [](Self self, bool save) {
+            const StepResult result = self.open()->end_step(save);
             return Value(Value::List{result.stop, as_value(result.saved)});
           },
           WithoutGil())
@@ -75,7 +75,9 @@ void bind_runs(nb::module_& module) {
       .def(
           "finish", [](Self self) { return self.open()->finish(); }, WithoutGil())
       .def("close", &SharedRun::close)
-      .def_prop_ro("step", [](Self self) { return self.open()->step(); })
+      .def_prop_rw(
+          "step", [](Self self) { return self.open()->step(); },
+          [](Self self, std::int64_t step) { self.open()->set_step(step); })
       .def_prop_rw(
           "epoch", [](Self self) { return self.open()->train_state().epoch; },
           [](Self self, std::int64_t epoch) { self.open()->train_state().epoch = epoch; });

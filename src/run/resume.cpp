@@ -45,7 +45,9 @@ class Resume {
                       .new_ranks = options.new_ranks,
                       .require_exact = options.require_exact,
                       .tuning = run_options.tuning,
-                      .settings = options.settings},
+                      .settings = options.settings,
+                      .exclude = options.exclude,
+                      .dtypes = options.dtypes},
         overwritten_(overwritten) {}
 
   ResumeReport run(bool has_trained) {
@@ -53,6 +55,13 @@ class Resume {
       if (files_ != nullptr) return files_->plan_resume(options_.from);
       return is_file(options_.from) ? Texts{options_.from.text()} : Texts();
     });
+    const bool has_applied =
+        group_.any(files_ != nullptr && !files_->plan_to_exclude(options_.exclude));
+    if (has_applied && !candidates.empty() && candidates[0] != options_.from.text()) {
+      load_options_.exclude.clear();
+      if (group_.is_root())
+        log_info("`exclude` has applied before, so this resume leaves out nothing");
+    }
     if (candidates.empty()) {
       start_fresh(has_trained);
     } else {

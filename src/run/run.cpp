@@ -78,6 +78,7 @@ class Run::Impl {
     if (files_) improvements_.note_best_saved(files_->best_metric());
     reported.clear();
     has_stepped_ = false;
+    is_fresh_ = !report.resumed;
     train_state.global_step = step = report.step;
     start_step();
     is_saved_ = report.resumed && is_own_regular_file(report);
@@ -91,8 +92,15 @@ class Run::Impl {
     if (saver_) saver_->fence();
   }
 
-  StepResult end_step() {
-    const Votes all = vote_on_step(step + 1);
+  void set_step(std::int64_t first) {
+    if (!is_fresh_ || first < 0)
+      throw UsageError("the step can be set only right after a fresh start, and to 0 or more");
+    train_state.global_step = step = first;
+  }
+
+  StepResult end_step(bool save) {
+    const Votes all = vote_on_step(step + 1, save);
+    is_fresh_ = false;
     ++step;
     const bool is_first = !std::exchange(has_stepped_, true);
     start_step();
@@ -179,12 +187,13 @@ class Run::Impl {
     interruptions_->begin_step();
   }
 
-  Votes vote_on_step(std::int64_t next) {
+  Votes vote_on_step(std::int64_t next, bool save) {
     detail::Group& ranks = group();
     Votes own = interruptions_->end_step() | saver_->end_step() | (files_ ? schedule_.votes() : 0);
     if (files_ && options_.save_on_improvement && improvements_.would_be_best(reported))
       own |= vote::improved;
-    const bool is_due = schedule_.due(next, 0, next == options_.stop_at_step).has_value();
+    if (save) own |= vote::scheduled_time;
+    const bool is_due = save || schedule_.due(next, 0, next == options_.stop_at_step).has_value();
     return cast_votes(ranks, next, own,
                       is_due || saver_->in_flight() || options_.save_on_improvement);
   }
@@ -281,6 +290,7 @@ class Run::Impl {
 
   void note_saved(SaveKind kind) {
     schedule_.note_save(kind);
+    is_fresh_ = false;
     scheduled_save_is_owed_ = false;
     is_saved_ = kind != SaveKind::recovery;
     has_unsaved_metric_ = false;
@@ -367,6 +377,8 @@ class Run::Impl {
 
   /// Since the last resume.
   bool has_stepped_ = false;
+  /// It has started without a checkpoint, and made no step or save since.
+  bool is_fresh_ = false;
 };
 
 Run::Run(const Communicator& comm, const std::filesystem::path& directory, RunOptions options)
@@ -385,8 +397,9 @@ bool Run::stop_requested() {
   return detail::collectively([&] { return impl_->stop_requested(); });
 }
 
-StepResult Run::end_step() {
-  return detail::collectively([&] { return impl_->end_step(); });
+StepResult Run::end_step() { return end_step(false); }
+StepResult Run::end_step(bool save) {
+  return detail::collectively([&] { return impl_->end_step(save); });
 }
 std::optional<Saved> Run::save() {
   return detail::collectively([&] { return impl_->save(); });
@@ -396,6 +409,7 @@ int Run::finish() {
 }
 
 std::int64_t Run::step() const { return impl_->step; }
+void Run::set_step(std::int64_t step) { impl_->set_step(step); }
 State& Run::state() { return impl_->state; }
 TrainState& Run::train_state() { return impl_->train_state; }
 

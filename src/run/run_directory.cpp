@@ -131,6 +131,12 @@ std::vector<std::string> RunDirectory::plan_resume(const Start& start) {
   return paths;
 }
 
+bool RunDirectory::plan_to_exclude(const std::vector<std::string>& patterns) {
+  if (has_started_ || patterns.empty()) return true;
+  next_.exclude = patterns;
+  return catalog_.live.empty() || catalog_.live.back().record.exclude != patterns;
+}
+
 void RunDirectory::choose_lineage(const std::optional<RunRecord>& from, std::int64_t step) {
   // What was set aside counts too: no two histories may share a generation and a step.
   std::vector<Checkpoint> known = catalog_.set_aside_in(in_run::abandoned);

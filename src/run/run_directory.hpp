@@ -23,6 +23,8 @@ class RunDirectory {
 
   /// The files to try, in order. None for a fresh start.
   std::vector<std::string> plan_resume(const Start& start);
+  /// After that. False if the job that saved last has already left these out.
+  bool plan_to_exclude(const std::vector<std::string>& patterns);
   /// The files that `plan_resume` could not even list.
   [[nodiscard]] const std::vector<Rejected>& unreadable() const { return catalog_.unreadable; }
   void resumed(const std::filesystem::path& path, const Summary& summary,

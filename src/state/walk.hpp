@@ -30,6 +30,8 @@ class Sink {
                          const std::shared_ptr<Generator>& /*generator*/) {}
 
   [[nodiscard]] virtual bool loading() const { return false; }
+  /// Whether the load is to leave this entry as it is.
+  virtual bool excludes(const std::string& /*name*/) { return false; }
   /// Whether the file has a tensor or a value of this name for this rank.
   virtual bool holds(const std::string& /*name*/) { return false; }
   virtual std::optional<StoredTensor> stored(const std::string& /*name*/) { return std::nullopt; }
@@ -46,6 +48,7 @@ class Sink {
   struct Terms {
     bool lenient_about_world = false;
     bool lenient_about_keys = false;
+    bool lenient_about_dtypes = false;
     bool has_renames = false;
     bool takes_new_settings = false;
     /// The world size that saved the file, if this is another one. Else 0.
@@ -64,6 +67,8 @@ class Sink {
   Launch* launch = nullptr;
   /// Whether a save keeps all copies of a replicated tensor that turn out to differ.
   bool compares_replicas = true;
+  /// Only a save does, and no walk that looks for generators.
+  bool wants_tensors = false;
   /// What a save knows that it leaves out. It warns of each, and so does the load.
   std::vector<std::string> gaps;
 
@@ -95,6 +100,11 @@ class Walk {
   Entry companion(const Entry& entry, const std::string& kind);
   /// Runs `declare` on what a saved rank had, so names that are taken may be used again.
   void as_saved_rank(std::size_t rank, const std::function<void()>& declare);
+
+  /// For a tensor that is not stored, so that `Entry::beside` still finds it.
+  void name_only(const Entry& entry, const TensorView& tensor) {
+    remember(entry, tensor, entry.placement().value_or(Placement::replicated()));
+  }
 
   /// What the objects so far have said that exactness depends on.
   Value::Map conditions;

@@ -1,7 +1,10 @@
 #include <torch/nn/module.h>
 
 #include "relight/torch/adapters.hpp"
+#include "state/base_weights.hpp"
 #include "state/launch.hpp"
+#include "state/names.hpp"
+#include "state/walk.hpp"
 
 namespace relight::detail {
 namespace {
@@ -38,14 +41,58 @@ void declare_modes(const torch::nn::Module& module, const Entry& entry) {
   }
 }
 
+NamedTensors frozen_in(const torch::nn::Module& module) {
+  NamedTensors frozen;
+  for (const auto& item : module.named_parameters()) {
+    if (item->defined() && !item->requires_grad()) frozen[item.key()] = view(item.value());
+  }
+  for (const auto& item : module.named_buffers()) {
+    if (item->defined() && item->nbytes() >= BaseWeights::least_buffer_bytes)
+      frozen[item.key()] = view(item.value());
+  }
+  return frozen;
+}
+
+/// Returns the hashes of the tensors that the file does not hold.
+Value::Map declare_base(const torch::nn::Module& module, const Entry& entry, BaseWeights* base) {
+  Walk& walk = Walk::of(entry);
+  const Entry note = walk.companion(entry, record::notes)["$base"];
+  if (!entry.loading()) {
+    Value::Map same = base != nullptr && walk.sink().wants_tensors
+                          ? base->unchanged(frozen_in(module))
+                          : Value::Map();
+    if (!same.empty()) static_cast<void>(note.exchange(same));
+    return same;
+  }
+  const Value::Map saved = note.exchange({}).value_or(Value::Map()).map();
+  Value::Map compared = saved;
+  std::erase_if(compared, [&](auto& one) { return walk.sink().excludes(entry[one.first].name()); });
+  NamedTensors live;
+  for (const auto& tensors : {module.named_parameters(), module.named_buffers()}) {
+    for (const auto& item : tensors) {
+      if (compared.contains(item.key())) live[item.key()] = view(item.value());
+    }
+  }
+  check_base(entry, compared, live);
+  return saved;
+}
+
 }  // namespace
 
-void declare_module(const torch::nn::Module& module, const Entry& entry) {
+void declare_module(const torch::nn::Module& module, const Entry& entry, BaseWeights* base) {
+  const Value::Map left_out = declare_base(module, entry, base);
+  const auto declare = [&](const Entry& place, const std::string& key, const at::Tensor& tensor) {
+    if (left_out.contains(key)) {
+      Walk::of(entry).name_only(place[key], view(tensor));
+    } else {
+      place[key].track(tensor);
+    }
+  };
   const auto parameters = module.named_parameters();
-  for (const auto& item : parameters) entry[item.key()].steady().track(item.value());
+  for (const auto& item : parameters) declare(entry.steady(), item.key(), item.value());
   // A load has no late copies, and should hear of tied buffers too.
   const Entry buffers = entry.loading() ? entry.steady() : entry;
-  for (const auto& item : module.named_buffers()) buffers[item.key()].track(item.value());
+  for (const auto& item : module.named_buffers()) declare(buffers, item.key(), item.value());
   declare_frozen(parameters, entry);
   declare_modes(module, entry);
   if (const auto* stateful = dynamic_cast<const Stateful*>(&module)) {
@@ -58,3 +105,6 @@ void declare_module(const torch::nn::Module& module, const Entry& entry) {
 }
 
 }  // namespace relight::detail
+
+relight::Trainable::Trainable(const torch::nn::Module& module)
+    : module_(&module), base_(std::make_shared<detail::BaseWeights>(detail::frozen_in(module))) {}

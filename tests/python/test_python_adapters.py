@@ -42,7 +42,7 @@ def test_the_package_has_no_import_circles():
     graph = {file: set(imports_of(file, package)) for file in package.rglob("*.py")}
     graphlib.TopologicalSorter(graph).prepare()
     order = ["_errors.py", "_launch", "_state", "_adapters", "_run", "_data", "_read"]
-    order += ["__init__.py"]
+    order += ["integrations", "__init__.py"]
     level = {file: order.index(file.relative_to(package).parts[0]) for file in graph}
     assert len(graph) > 40
     assert not [(a, b) for a in graph for b in graph[a] if level[b] > level[a]]

@@ -299,10 +299,9 @@ def test_the_first_releases_python_program_and_file(tmp_path):
     )
 
 
-def test_the_second_releases_python_program(tmp_path):
-    subprocess.run(
-        [sys.executable, ROOT / "tests/compatibility/api_2.py"], cwd=tmp_path, check=True
-    )
+@pytest.mark.parametrize("name", ["api_2.py", "api_2_data.py"])
+def test_the_second_releases_python_programs(tmp_path, name):
+    subprocess.run([sys.executable, ROOT / "tests/compatibility" / name], cwd=tmp_path, check=True)
 
 
 def test_a_run_of_the_first_release_goes_on(tmp_path):

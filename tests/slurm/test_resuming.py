@@ -194,3 +194,15 @@ def test_a_python_program_under_plain_srun_asks_slurm_for_its_end(tmp_path):
     job = Job(sbatch(*submit, "srun --mpi=pmix python job.py"), tmp_path / "run")
     assert job.outcome() == ("COMPLETED", 0)
     assert job.status()["reason"] == "time_limit" and job.events("start")[0]["world_size"] == 2
+
+
+def test_lightning_is_requeued_by_relight_and_not_by_itself(tmp_path):
+    example = f"{ROOT}/examples/with_lightning.py"
+    command = f"exec relight-requeue --dir run -- srun --mpi=pmix python {example} run 1 100000"
+    job = Job(sbatch("--time=30", "--requeue", "--open-mode=append", "--wrap", command), tmp_path / "run")
+    job.wait_for_launch(1)
+    job.signal()
+    job.wait_for_launch(2)
+    assert job.stop() == ("COMPLETED", 1)
+    assert f"resumed step {resumed_steps(job)[0]} " in job.log() and ", exactly" in job.log()
+    assert "stopping (signal)" in job.log() and not list(tmp_path.rglob("*.ckpt"))

@@ -43,10 +43,12 @@ struct Gradients {
 };
 
 namespace detail {
+class BaseWeights;
 bool register_torch();
 inline const bool torch_is_registered = register_torch();
 
-void declare_module(const torch::nn::Module& module, const Entry& entry);
+void declare_module(const torch::nn::Module& module, const Entry& entry,
+                    BaseWeights* base = nullptr);
 void declare_optimizer(torch::optim::Optimizer& optimizer, const std::type_info& tracked_as,
                        const Entry& entry);
 void declare_scheduler(torch::optim::LRScheduler& scheduler, const Entry& entry);
@@ -55,6 +57,28 @@ void declare_scheduler(torch::optim::LRScheduler& scheduler, const Entry& entry)
 template <class T, class Base>
 concept TorchKind = std::derived_from<T, Base> && !std::derived_from<T, Stateful>;
 }  // namespace detail
+
+/// Track this in the place of a module that is being fine-tuned, as in
+/// `track("model", relight::Trainable(*model))`. A parameter that is frozen now, and a buffer of
+/// 1 MiB or more, is stored as a hash for as long as its bytes stay the same. A load, also into the
+/// bare module, names those that the module then does not have. The module must outlive this.
+class Trainable {
+ public:
+  explicit Trainable(const torch::nn::Module& module);
+
+ private:
+  friend struct Adapter<Trainable>;
+  const torch::nn::Module* module_;
+  std::shared_ptr<detail::BaseWeights> base_;
+};
+
+template <>
+struct Adapter<Trainable> {
+  static constexpr bool is_handle = true;
+  static void declare(const Trainable& part, const Entry& entry) {
+    detail::declare_module(*part.module_, entry, part.base_.get());
+  }
+};
 
 /// A tensor is loaded in place. An undefined variable saves nothing, and a load allocates it on the
 /// CPU.

@@ -141,9 +141,12 @@ class ForeignLoader:
 
     def forget(self, place: Place) -> None:
         """Takes what a load can set at once. The program may yet tell the sampler its epoch."""
+        self.stop_workers()
+        self.memory.restore(place.now)
+
+    def stop_workers(self) -> None:
         if self._hooks:
             self._hooks.stop_workers()
-        self.memory.restore(place.now)
 
     def catch_up(self, place: Place) -> Take | None:
         """Brings the loader to the place, and leaves no trace. None if no epoch is under way."""

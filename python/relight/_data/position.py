@@ -38,6 +38,13 @@ class Position(abc.ABC):
         """That is also so just after an epoch's last batch."""
         return self._is_in_mid_epoch()
 
+    def _stop_workers(self) -> None:  # noqa: B027
+        """For a framework that is done with it, and would else leave that to the collector."""
+
+    def _batches_left(self) -> int | None:
+        """Of the epoch, after a load. With other ranks, a framework cannot tell from its count."""
+        return None
+
     @abc.abstractmethod
     def _declare(self, entry: _core.Entry, walk: Walk) -> None: ...
 

@@ -15,7 +15,7 @@ from .._state.walk import Walk
 from .epoch import Epoch, Place, Shortcut
 from .foreign_loader import END, ForeignLoader, Take
 from .loader_memory import is_counter, is_of_order, is_seed
-from .loader_order import Layout, layout_of, samplers_of
+from .loader_order import Layout, batches_after, layout_of, samplers_of
 from .packing import pack, unpack
 from .position import Position
 
@@ -207,6 +207,15 @@ class Resumable(Position):
 
     def _is_in_mid_epoch(self) -> bool:
         return self._is_open and self._visit is not None and self._visit.take is not None
+
+    def _stop_workers(self) -> None:
+        self._foreign.stop_workers()
+
+    def _batches_left(self) -> int | None:
+        epoch = Place.from_data(unpack(self._loaded)).epoch if self._loaded else None
+        if epoch is None or not self._foreign.is_indexed:
+            return None
+        return len(batches_after(self._foreign.base, epoch.offset)) - epoch.batches
 
     def _apply(self, packed: bytes) -> None:
         place = Place.from_data(unpack(packed))

@@ -107,6 +107,13 @@ class Sampled(Position):
     def _is_in_mid_epoch(self) -> bool:
         return self._core.position[1] > 0
 
+    def _batches_left(self) -> int | None:
+        sampler, count = self._core.copy(), 0
+        while self._length and sampler.position[0] == self.epoch:
+            sampler.skip()
+            count += 1
+        return count or None
+
     def _is_in_loop(self) -> bool:
         return self._is_in_mid_epoch() or self._epoch_of_loop is not None
 

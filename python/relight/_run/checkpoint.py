@@ -201,6 +201,8 @@ def load(
     new_ranks: NewRanks = "fresh_streams",
     require_exact: bool = False,
     settings: Settings = "saved",
+    exclude: Sequence[str] = (),
+    dtypes: Match = "strict",
     io: Io = "auto",
     tuning: IoTuning | None = None,
 ) -> LoadReport: ...
@@ -219,6 +221,8 @@ def load(
     new_ranks: NewRanks = "fresh_streams",
     require_exact: bool = False,
     settings: Settings = "saved",
+    exclude: Sequence[str] = (),
+    dtypes: Match = "strict",
     io: Io = "auto",
     tuning: IoTuning | None = None,
 ) -> LoadReport | dict[str, Any]:
@@ -232,7 +236,10 @@ def load(
     if only is not None and not only:
         raise UsageError("`only` names nothing")
     options = for_core(only=only, renames=renames, verify=verify, io=io, tuning=tuning)
+    options |= for_core(exclude=exclude, dtypes=dtypes)
     if state is None:
+        if exclude or dtypes != "strict":
+            raise UsageError("`exclude` and `dtypes` need a state to load into")
         wait_for_saves_to(path)
         register_frameworks()
         with contextlib.nullcontext() if comm else local_errors():

@@ -38,6 +38,9 @@ class LoadReport:
     """Why the run will not go on exactly as the saved one would have."""
     overwritten_settings: list[str] = field(default_factory=list)
     """What the program was launched with anew, and the load has set back."""
+    excluded: list[str] = field(default_factory=list)
+    converted: list[str] = field(default_factory=list)
+    """Tensors that had another type in the file."""
 
     @property
     def exact(self) -> bool:

@@ -137,11 +137,13 @@ class Run:
         settings: Settings = "saved",
         initial_weights: Path | None = None,
         weights: Sequence[str] | None = None,
+        exclude: Sequence[str] = (),
+        dtypes: Match = "strict",
     ) -> ResumeReport:
         """Loads a checkpoint, or the one before if it is damaged. Starts fresh only if none exists.
 
-        `start` is "latest", "best", "permanent", a step or a file, and applies once. If the
-        program was launched with other `settings` than before, "new" goes on with those.
+        `start` is "latest", "best", "permanent", a step or a file, and applies once, as does
+        `exclude`. If the program was launched with other `settings` than before, "new" goes on with those.
         """
         options = for_core(
             start=start,
@@ -154,13 +156,19 @@ class Run:
             settings=settings,
             initial_weights=initial_weights and os.fsencode(initial_weights),
             weights=weights,
+            exclude=exclude,
+            dtypes=dtypes,
         )
         return resume_report_from(self._open()[0].resume(options))
 
     @property
     def step(self) -> int:
-        """Steps done, on all starts together."""
+        """Steps done, on all starts together. It can be set right after a fresh start."""
         return self._open()[0].step
+
+    @step.setter
+    def step(self, step: int) -> None:
+        self._open()[0].step = step
 
     @property
     def epoch(self) -> int:
@@ -183,12 +191,15 @@ class Run:
         """Returns when an overlapped save's tensors may change. PyTorch's optimizers call it."""
         self._open()[0].fence()
 
-    def end_step(self) -> StepResult:
-        """Counts a step, and saves if that is due. Raises the error of a background save."""
+    def end_step(self, *, save: bool = False) -> StepResult:
+        """Counts a step, and saves if that is due or all ranks say `save`.
+
+        Raises the error of a background save.
+        """
         core = self._open()[0]
         if self._hook:
             core.fence()  # a gradient scaler may have skipped the optimizer's step
-        stop, saved = core.end_step()
+        stop, saved = core.end_step(bool(save))
         return StepResult(stop=stop, saved=saved_from(saved)) if stop or saved else _GO_ON
 
     def request_stop(self) -> None:

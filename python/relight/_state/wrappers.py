@@ -32,3 +32,9 @@ class Renamed:
 
     module: Any
     key: Callable[[str], str]
+
+
+class WithoutBase:
+    """What `relight.Trainable` is to the adapters."""
+
+    module: Any

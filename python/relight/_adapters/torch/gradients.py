@@ -94,12 +94,14 @@ def _save(entry: Entry, parameters: dict[str, Any], walk: Walk) -> None:
 def _load(entry: Entry, parameters: dict[str, Any], walk: Walk) -> None:
     if (note := exchange_note(entry, "gradients", None)) is None:
         return
-    exceptions, loaded = set(note["but"]), {}
+    exceptions, loaded, converts = set(note["but"]), {}, entry.lenient_about_dtypes
     for label, is_own in note["pending"].items():
         parameter = parameters.get(label)
         if parameter is None or (is_own and entry.resized_from):
             continue  # the report says that nothing took it
         place = _place(entry, label, is_own)
+        if place.is_excluded():
+            continue
         stored = place.stored_tensor()
         shaped = walk.shared(Declared).stand_ins.get(id(parameter), parameter)
         if stored is None or stored[1] == list(_local(shaped).shape):
@@ -108,7 +110,8 @@ def _load(entry: Entry, parameters: dict[str, Any], walk: Walk) -> None:
     def apply() -> None:
         for label, parameter in parameters.items():
             if label in loaded:
-                _set_gradient(parameter, walk.assign(None, loaded[label]))
+                saved = walk.assign(None, loaded[label])
+                _set_gradient(parameter, saved.to(parameter.dtype) if converts else saved)
             elif note["exist"] == (label in exceptions):
                 parameter.grad = None
             elif (

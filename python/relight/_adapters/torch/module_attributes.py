@@ -15,6 +15,8 @@ from .module_notes import Parts
 from .origins import is_torchs
 
 _OF_EVERY_MODULE = frozenset(vars(torch.nn.Module())) | {"_initialize_hook", "_load_hook"}
+OF_FRAMEWORKS: set[str] = set()
+"""An integration adds the names that its framework sets anew in each job."""
 _SET_BY_TORCH = ("__", "_dynamo", "_fsdp", "_is_fsdp")
 _WRAPPERS = ("torch.distributed", "torch.nn.parallel", "torch._dynamo")
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
@@ -38,7 +40,7 @@ class _OfModules(Attributes):
 
 def _own_attributes(part: Any) -> dict[str, Any]:
     held = vars(part)
-    names = held.keys() - _OF_EVERY_MODULE
+    names = held.keys() - _OF_EVERY_MODULE - OF_FRAMEWORKS
     if not is_torchs(part):
         return {name: held[name] for name in names if not name.startswith(_SET_BY_TORCH)}
     if type(part).__module__.startswith(_WRAPPERS):

@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 import torch
@@ -55,6 +55,7 @@ class ModuleLoad:
         self._loaded = copy.copy(live)  # with its `_metadata`
         self._label = entry.label
         self._left_out: dict[str, Any] = {}
+        self._kept: Container[str] = ()
         self._upgraded: tuple[str, ...] = ()
         # By unwrapped path, the path of each submodule that may adapt what it is given.
         self._adapting = {name: path for path, name, part in parts if _adapts(_load_code(part))}
@@ -83,6 +84,10 @@ class ModuleLoad:
                 self._loaded[key] = made = tensors.PLAIN.allocate(*stored, None, like)
                 self._entry.on_loaded(_setter(owner._buffers, name, made))
 
+    def keep(self, names: Container[str]) -> None:
+        """The file has left these out on purpose."""
+        self._kept = names
+
     def add_left_out(self, parameters: dict[str, Any]) -> None:
         """A `state_dict` of the trainable weights alone may have had more when it was saved."""
         self._left_out = parameters
@@ -99,7 +104,11 @@ class ModuleLoad:
                 prefixes
             )
             is_absent = adapts and not (place.is_stored() or place[TREE].is_stored())
-            if torch.nn.parameter.is_lazy(item):
+            if (self._kept and self._name_of(key) in self._kept) or (
+                is_absent and place.is_excluded()
+            ):
+                self._walk.shared(Declared).name(item, place)
+            elif torch.nn.parameter.is_lazy(item):
                 self._materialize(key, item, place)
             elif (
                 is_absent and not entry.lenient_about_keys and self._is_stored_nowhere(item, place)
@@ -139,6 +148,8 @@ class ModuleLoad:
     def _for_own_code(self, key: str, item: torch.Tensor, place: Entry) -> Any:
         stored = place.stored_tensor()
         is_upgraded = module_keys.unwrapped_key(self._module, key).startswith(self._upgraded)
+        if stored and place.lenient_about_dtypes and item.is_floating_point():
+            stored = views.DTYPE_NAMES[item.dtype], stored[1]
         if not stored or (tensors.PLAIN.fits(item, *stored) and not is_upgraded):
             return declare_item(key, item, place, self._module, self._walk)
         if stored[0] != (dtype := views.DTYPE_NAMES[item.dtype]) and item.is_floating_point():

@@ -1,6 +1,7 @@
 """Modules, under the keys that they would have without their wrappers."""
 
 import types
+from collections.abc import Container
 from typing import Any
 
 import torch
@@ -10,8 +11,8 @@ from ..._core import Entry
 from ..._state import registry
 from ..._state.notes import exchange_versions
 from ..._state.walk import Walk
-from ..._state.wrappers import Renamed
-from . import module_attributes, module_keys, module_notes, views
+from ..._state.wrappers import Renamed, WithoutBase
+from . import base_weights, module_attributes, module_keys, module_notes, pretrained, views
 from .declared import Declared
 from .module_loading import ModuleLoad, declare_item
 from .module_notes import Parts
@@ -25,7 +26,7 @@ def _regroups_gradients(wrapper: Any) -> bool:
     return bool(rebuilds and wrapper.process_group.size() > 2)
 
 
-def _state_dict(module: Any) -> Any:
+def state_dict_of(module: Any) -> Any:
     try:
         return module.state_dict(keep_vars=True)
     except TypeError:  # its own state_dict takes no arguments
@@ -37,10 +38,10 @@ def _as_it_was_saved(module: Any, rename: Any, entry: Entry) -> Any:
     inner = module_keys.unwrapped_by_attribute(module)
     if inner is module or all(
         entry[rename(module_keys.unwrapped_key(module, key))].is_stored()
-        for key in _state_dict(module)
+        for key in state_dict_of(module)
     ):
         return module
-    if len(_state_dict(module)) > len(_state_dict(inner)):
+    if len(state_dict_of(module)) > len(state_dict_of(inner)):
         entry.note_inexact(f"the file has only the {type(inner).__name__} inside it")
     return inner
 
@@ -95,7 +96,8 @@ def _holds_all(
 class Modules(registry.Adapter):
     def declare(self, thing: Any, entry: Entry, walk: Walk) -> None:
         is_renamed = isinstance(thing, Renamed)
-        module, rename = (thing.module, thing.key) if is_renamed else (thing, str)
+        module = thing.module if isinstance(thing, Renamed | WithoutBase) else thing
+        rename = thing.key if is_renamed else str
         if walk.generators_only:
             walk.shared(Declared).declare_gpus(module.parameters(), entry)
             return
@@ -107,7 +109,7 @@ class Modules(registry.Adapter):
         module, versions = module_keys.unwrapped(module), None
         if entry.loading and (is_renamed or (versions := exchange_versions(entry, None)) is None):
             module = _as_it_was_saved(module, rename, entry)
-        parts, live = module_keys.parts_of(module), _state_dict(module)
+        parts, live = module_keys.parts_of(module), state_dict_of(module)
         left_out = _left_out(parts, live, entry, walk)
 
         def name_of(key: str) -> str:
@@ -122,13 +124,18 @@ class Modules(registry.Adapter):
             load = ModuleLoad(parts, live, name_of, entry, walk)
             load.use_versions(versions or {})
             load.regrow(regrown)
+            load.keep(() if is_renamed else base_weights.check(module, live, entry))
             load.add_left_out({} if is_renamed else left_out)
             load.declare(lambda keys: not is_renamed and _holds_all(parts, versions, entry, keys))
             return
+        base: Container[str] = ()
         if not is_renamed:
             _save_versions(parts, live, entry)
+            of_adapter = pretrained.declare(parts, len(live), entry)
+            if isinstance(thing, WithoutBase):
+                base = base_weights.leave_out(module, live, set(of_adapter), entry)
         for key, item in live.items():
-            if torch.nn.parameter.is_lazy(item):
+            if torch.nn.parameter.is_lazy(item) or (base and name_of(key) in base):
                 walk.shared(Declared).name(item, entry[name_of(key)])
             else:
                 declare_item(key, item, entry[name_of(key)], module, walk)
@@ -151,5 +158,5 @@ def _declare_notes(
 
 
 def register() -> None:
-    for kind in (torch.nn.Module, Renamed):
+    for kind in (torch.nn.Module, Renamed, WithoutBase):
         registry.register(kind, Modules())

@@ -112,7 +112,7 @@ class ParameterState:
             return self._walk.decode(field, self._others, self.aside, self._owner, (name,))
         if (stored := place[name].stored_tensor()) is None:
             raise IncompatibleError(f"{place[name].label} is missing")
-        dtype, shape = views.dtype_named(stored[0]), stored[1]
+        dtype, shape = self._type_for(stored[0]), stored[1]
         if "split" in layout and dtensors.is_dtensor(parameter):
             tensor = _sharded(self._tensors.get(name), parameter, shape, dtype, layout["split"])
         elif layout.get("own_shape"):
@@ -125,6 +125,13 @@ class ParameterState:
         else:
             tensor = torch.zeros(parameter.shape, dtype=dtype, device=device)
         return self._walk.declare(tensor, place[name])
+
+    def _type_for(self, stored: str) -> torch.dtype:
+        """State that had its parameter's type follows it when the load converts that."""
+        parameter = self._parameter
+        own = self._place.lenient_about_dtypes and self._walk.shared(Declared).place_of(parameter)
+        was = own.stored_tensor() if own else None
+        return parameter.dtype if was and was[0] == stored else views.dtype_named(stored)  # type: ignore[no-any-return]
 
     def _load_count(self, name: str, count: int, dtype: torch.dtype, device: Any) -> Any:
         if (live := self._to_refill(name, [], dtype, device)) is None:

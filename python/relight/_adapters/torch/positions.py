@@ -7,6 +7,7 @@ import torch
 from ..._core import Entry
 from ..._errors import IncompatibleError
 from .declared import Declared
+from .dtensors import is_dtensor
 
 _PARAMETERS = "$parameters"
 
@@ -18,6 +19,14 @@ def declare(
     if not entry.loading or entry[_PARAMETERS].is_stored():
         _declare_labels(optimizer, entry[_PARAMETERS], declared)
     elif isinstance(loaded, dict):
+        live = getattr(optimizer, "param_groups", ())
+        if loaded.get("state") and any(is_dtensor(one) for g in live for one in g["params"]):
+            states = (one for own in loaded["state"].values() for one in own.values())
+            if not any(map(is_dtensor, states)):
+                raise IncompatibleError(
+                    "its state was converted whole, and its parameters are sharded. Take DCP's "
+                    "directory over with relight.integrations.dcp.resume"
+                )
         groups = zip(loaded.get("param_groups", []), optimizer.param_groups, strict=False)
         for saved, live in groups:
             if any(isinstance(name, str) for name in saved["params"]):

@@ -18,6 +18,7 @@ class Relight(CMakePackage):
     depends_on("c", type="build")
     depends_on("cxx", type="build")
     depends_on("cmake@3.22:", type="build")
+    depends_on("xxhash@0.8:", type="build")
     depends_on("cli11@2:", type="build")
     depends_on("nlohmann-json@3.11:", type="build")
     depends_on("mpi")

@@ -1,10 +1,12 @@
-#include "convert/rounding.hpp"
+#include "state/rounding.hpp"
 
 #include <bit>
 #include <cmath>
 #include <cstring>
 
-namespace relight::convert {
+#include "state/tensor_bytes.hpp"
+
+namespace relight::detail {
 namespace {
 
 using Half = _Float16;
@@ -73,4 +75,20 @@ std::string convert_floats(std::string_view elements, DType from, DType to, bool
   return converted;
 }
 
-}  // namespace relight::convert
+bool convert_tensor(const TensorView& from, const TensorView& to) {
+  const TensorBytes source(from);
+  const TensorBytes target(to);
+  const auto bytes_of = [](Range elements, DType dtype) {
+    return Range{elements.begin * element_bytes(dtype), elements.end * element_bytes(dtype)};
+  };
+  Buffer staging;
+  bool overflows = false;
+  for_each_block({0, source.size() / element_bytes(from.dtype)}, 1 << 18, [&](Range elements) {
+    const std::string_view given = source.read(bytes_of(elements, from.dtype), staging);
+    target.copy_in(bytes_of(elements, to.dtype),
+                   convert_floats(given, from.dtype, to.dtype, overflows).data());
+  });
+  return overflows;
+}
+
+}  // namespace relight::detail

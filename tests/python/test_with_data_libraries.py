@@ -12,8 +12,7 @@ from accelerate.state import PartialState
 from torch.testing import assert_close
 from torch.utils import data
 
-pytest.importorskip("relight")
-
+import relight
 from resuming import Launch, assert_exact, with_stops
 from test_python_lanes import taking
 from test_python_resumable import Augmented, Stream, training
@@ -102,8 +101,6 @@ def test_accelerates_loaders(tmp_path, kind):
 
 
 def test_accelerates_loader_goes_on_with_other_processes(tmp_path):
-    import relight
-
     def loaders(count):
         inner = lambda: data.DataLoader(range(48), 2, shuffle=True)  # noqa: E731
         options = {"num_processes": count, "use_seedable_sampler": True, "data_seed": 7}

@@ -5,7 +5,7 @@
 
 #include "relight/tensor.hpp"
 
-namespace relight::convert {
+namespace relight::detail {
 
 /// float16, bfloat16, float32 or float64. Narrower floats come with scales, and stay as they are.
 bool is_convertible(DType dtype);
@@ -14,4 +14,7 @@ bool is_convertible(DType dtype);
 /// if a finite element becomes infinite.
 std::string convert_floats(std::string_view elements, DType from, DType to, bool& overflows);
 
-}  // namespace relight::convert
+/// The same for tensors of one shape. Returns whether an element overflows.
+bool convert_tensor(const TensorView& from, const TensorView& to);
+
+}  // namespace relight::detail
