@@ -22,7 +22,6 @@ dependencies:
   - python=3.13
   - numpy=2.5
   - h5py=3.16=mpi_openmpi*
-  - safetensors=0.8
   - mpi4py=4.1
   - nanobind=2.12
   - scikit-build-core=1.1
@@ -41,5 +40,6 @@ dependencies:
       - datasets==5.2.0
       - lightning==2.6.6
       - peft==0.22.0
+      - safetensors==0.8.0
       - torchdata==0.11.0
       - transformers==5.27.1

@@ -9,6 +9,8 @@ import subprocess
 
 import pytest
 import torch
+import torch.distributed.checkpoint as dcp
+from torch.distributed.checkpoint.state_dict import get_optimizer_state_dict
 
 from jobs import BIN, ROOT
 
@@ -65,6 +67,10 @@ def test_the_cpp_compiles(tmp_path):
     assert number >= 10
 
 
+def named_state(model):
+    return get_optimizer_state_dict(model, torch.optim.AdamW(model.parameters()))
+
+
 def test_the_python_and_the_commands_run(tmp_path, monkeypatch):
     relight = pytest.importorskip("relight")
     monkeypatch.chdir(tmp_path)
@@ -77,7 +83,10 @@ def test_the_python_and_the_commands_run(tmp_path, monkeypatch):
         model(batch).sum().backward()
         optimizer.step()
 
-    for _, code in blocks("python"):
+    dcp.save({"step": 1000, "model": model.state_dict(), "optimizer": named_state(model)}, checkpoint_id="dcp/step-1000")
+    for page, code in blocks("python"):
+        if page == "frameworks.md":  # test_with_frameworks.py runs these
+            continue
         names = {"relight": relight, "model": model, "optimizer": optimizer, "train": train}
         names |= {
             "dataset": torch.ones(30_000, 4),
@@ -95,6 +104,8 @@ def test_the_python_and_the_commands_run(tmp_path, monkeypatch):
     assert relight.load("runs/gpt/best.h5")["optimizer"]["model.bias"]["state"]["step"] == 500
     assert relight.load("runs/elastic/last.h5")["streams"]["count"] == 12
     assert relight.load("model.h5")["progress"]["epoch"] == 3
+
+    assert relight.load("runs/moved/last.h5")["model"] and os.listdir("dcp/again")
 
     os.remove("start.h5")
     (commands,) = [code for page, code in blocks("sh") if page == "weights.md"]
@@ -163,6 +174,7 @@ def test_the_reference_has_every_keyword_of_python():
     reference = (ROOT / "docs/reference.md").read_text()
     calls = [relight.Run, relight.Run.resume, relight.save, relight.save_async, relight.load]
     calls += [relight.DataLoader, relight.Sampler, relight.Streams, relight.convert, relight.open]
+    calls += [relight.export, relight.Run.end_step]
     arguments = [one for call in calls for one in inspect.signature(call).parameters.values()]
     keywords = {one.name for one in arguments if one.kind is one.KEYWORD_ONLY}
     assert {name for name in keywords if f"`{name}`" not in reference} == set()

@@ -77,6 +77,39 @@ def test_the_example_passes_the_check(tmp_path, framework):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+MANUAL = """
+import re, sys, lightning, relight, torch, transformers
+model = torch.nn.Linear(4, 1)
+optimizer = torch.optim.AdamW(model.parameters())
+train_loader = val_loader = torch.utils.data.DataLoader(torch.ones(8, 4), 4)
+rows = [{"input_ids": row, "labels": row} for row in torch.ones(8, 4, dtype=int)]
+config = transformers.GPT2Config(vocab_size=8, n_embd=8, n_layer=1, n_head=1)
+language_model = transformers.GPT2LMHeadModel(config)
+
+def train(batch):
+    model(batch).sum().backward()
+    optimizer.step()
+    optimizer.zero_grad()
+
+class Module(lightning.LightningModule):
+    def training_step(self, batch): return self.net(batch).sum()
+    def validation_step(self, batch): self.log("val_loss", self.net(batch).sum())
+    def configure_optimizers(self): return torch.optim.AdamW(self.parameters())
+
+module = Module()
+module.net = torch.nn.Linear(4, 1)
+for code in re.findall("(?s)```python(.*?)```", open(sys.argv[1]).read()):
+    exec(code)
+"""
+
+
+def test_the_manuals_code_runs(tmp_path):
+    command = [sys.executable, "-c", MANUAL, ROOT / "docs/frameworks.md"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    runs = {run.name: training_state(run / "last.h5")["step"] for run in tmp_path.glob("runs/*")}
+    assert runs == {"lightning": 4, "trainer": 3, "accelerate": 4}
+
+
 def test_the_package_imports_no_framework():
     code = f"import sys, relight; assert not set({FRAMEWORKS}) & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
