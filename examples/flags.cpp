@@ -12,8 +12,12 @@ std::variant<Flags, int> parse_flags(int argc, char** argv, bool speak) {
                  "Where the checkpoints go; without it, none are made");
   app.add_option("--data", flags.data, "Any text file")->required();
   app.add_option("--steps", flags.steps, "Train until this step")->check(from_zero);
-  app.add_option("--save-every", flags.save_every, "Steps between saves; 0 for only at the end")
+  std::string save_every = std::to_string(flags.save_every);
+  app.add_option("--save-every", save_every, "Steps between saves, or auto; 0 for only at the end")
+      ->check(from_zero | CLI::IsMember({"auto"}));
+  app.add_option("--local-every", flags.local_every, "Steps between copies on the hosts; 0 for none")
       ->check(from_zero);
+  app.add_option("--local-dir", flags.local_directory, "Where each host keeps them");
   app.add_option("--seed", flags.seed, "For the weights, the dropout and the order of the data");
   app.add_option("--global-batch", flags.global_batch, "Samples per step on all ranks together")
       ->check(from_one);
@@ -43,5 +47,8 @@ std::variant<Flags, int> parse_flags(int argc, char** argv, bool speak) {
     if (speak) app.exit(error);
     return error.get_exit_code() == 0 ? 0 : 2;
   }
+  flags.save_auto = save_every == "auto";
+  flags.save_every = 0;
+  if (!flags.save_auto) CLI::detail::lexical_cast(save_every, flags.save_every);
   return flags;
 }

@@ -11,6 +11,9 @@ struct Flags {
   std::string data;
   std::int64_t steps = 200;
   std::int64_t save_every = 50;
+  bool save_auto = false;
+  std::int64_t local_every = 0;
+  std::string local_directory = "/dev/shm";
   std::uint64_t seed = 1;
   std::size_t global_batch = 12;
   std::string io = "auto";

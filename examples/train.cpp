@@ -83,7 +83,7 @@ int train(const Flags& flags, const relight::Communicator& world) {
   // 2. Say what the state is, and resume it if there is a checkpoint.
   relight::Run run(
       world, flags.directory,
-      {.save_every = {.steps = flags.save_every},
+      {.save_every = {.steps = flags.save_every, .automatic = flags.save_auto},
        .stop_at_step = flags.stop_after,
        .keep = {.last = flags.keep_last,
                 .best = flags.keep_best,
@@ -93,7 +93,8 @@ int train(const Flags& flags, const relight::Communicator& world) {
            flags.async ? std::optional(relight::Background{.overlapped = true}) : std::nullopt,
        .config = config,
        .trial = flags.trial,
-       .io = relight::parse_io(flags.io)});
+       .io = relight::parse_io(flags.io),
+       .local = {.every = {.steps = flags.local_every}, .directory = flags.local_directory}});
   run.track("model", model).track("optimizer", optimizer);
   run.track("schedule", schedule).track("sampler", sampler);
   if (streams) run.track("streams", *streams);

@@ -23,6 +23,8 @@ def parse_flags() -> argparse.Namespace:
     add("--data", type=Path, required=True, help="any text file")
     add("--steps", type=int, default=200, help="train until this step")
     add("--save-every", type=int, default=50, help="steps between saves; 0 for only at the end")
+    add("--local-every", type=int, default=0, help="steps between copies on the hosts; 0 for none")
+    add("--local-dir", type=Path, default="/dev/shm", help="where each host keeps them")
     add("--keep-last", type=int, default=0, help="keep the newest so many; 0 for no such rule")
     add("--seed", type=int, default=1)
     add("--global-batch", type=int, default=16, help="samples per step on all ranks together")
@@ -101,6 +103,7 @@ def train(flags: argparse.Namespace) -> int:
         save_every=flags.save_every,
         stop_at_step=flags.stop_after,
         keep=relight.Keep(last=flags.keep_last, metric="val_loss"),
+        local=relight.Local(every=flags.local_every, directory=flags.local_dir),
         background=flags.background and relight.Background(overlapped=True),
         config=config,
         io=flags.io,

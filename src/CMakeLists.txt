@@ -1,4 +1,4 @@
-set(core_folders base comm state rng data store format transfer checkpoint catalog run)
+set(core_folders base comm state rng data store format transfer checkpoint catalog tier run)
 if(RELIGHT_WITH_MPI)
   list(APPEND core_folders mpi)
 endif()

@@ -24,12 +24,15 @@ namespace detail {
 struct RunAccess;
 }
 
-/// A save is due by whichever of the two is set, and by whichever comes first.
+/// A save is due by whichever of these is set, and by whichever comes first.
 struct Interval {
   /// A save is due at each multiple of this.
   std::int64_t steps = 0;
   /// A save is due this long after the last one, by rank 0's clock.
   std::chrono::milliseconds time{0};
+  /// A save is due after the time that wastes least, given what the saves have cost and
+  /// `RunOptions::time_between_failures`. It is only for `save_every`.
+  bool automatic = false;
 };
 
 /// A checkpoint stays if any rule wants it. With no rule, nothing is deleted.
@@ -52,6 +55,20 @@ struct Recovery {
   Interval every{};
   /// The default is `recovery/` in the run's directory. Several runs may share one.
   std::filesystem::path directory{};
+};
+
+/// Local copies keep the state on the job's own hosts, where it costs so little that every step can
+/// have one. Each host holds its part and a partner's, so a resume survives the loss of any one
+/// host, on any number of ranks.
+///
+/// They are written behind the training, and one that is due waits until the one before is done.
+/// If they do not fit or cannot be written, the job warns once and goes on without them.
+struct Local {
+  /// They are off unless this is set.
+  Interval every{};
+  /// Each host has a directory of its own under this path, in its memory or on its disk. Two copies
+  /// there take four times a checkpoint's size, divided by the number of hosts.
+  std::filesystem::path directory = "/dev/shm";
 };
 
 /// A signal on any one rank counts for all.
@@ -104,6 +121,11 @@ struct RunOptions {
   /// Also saves each step whose `keep.metric` is the best so far. The ranks then wait for each
   /// other in every `end_step`.
   bool save_on_improvement = false;
+
+  Local local{};
+  /// An automatic interval expects the whole job to fail so often. By default it goes by the
+  /// failures that the run has had, and until the first by a published rate for each host.
+  std::optional<std::chrono::milliseconds> time_between_failures{};
 };
 
 /// Says which checkpoint to resume.
@@ -152,10 +174,12 @@ struct ResumeReport {
   std::int64_t step = 0;
   /// This describes the load of the checkpoint, or that of the initial weights.
   std::optional<LoadReport> load{};
-  /// Each of these says why a damaged checkpoint was passed over.
+  /// Each of these says why a damaged checkpoint or a local copy was passed over.
   std::vector<std::string> skipped{};
   /// The config differs from the checkpoint's at these dotted paths.
   std::vector<std::string> changed_config{};
+  /// This is true if a local copy was loaded. The load's path then names no file.
+  bool local = false;
 };
 
 struct RankedCheckpoint {
@@ -247,7 +271,7 @@ class Run {
   /// if checkpointing is off. The call is collective.
   std::optional<Saved> save();
   /// Waits for a background save, and saves unless this step is saved and no metric has come since.
-  /// It then frees the lock and all MPI resources, so no collective call may follow. The call is
+  /// It then frees the local copies, the lock and all MPI resources, so no collective call may follow. The call is
   /// collective.
   ///
   /// It returns 0, or `requeue_status` after any stop but that of `relight request stop`. If the

@@ -13,7 +13,7 @@ from ._run.checkpoint import PendingSave, load, save, save_async
 from ._run.config import Config
 from ._run.convert import convert
 from ._run.export import export
-from ._run.options import Background, Interval, IoTuning, Keep, Recovery, Signals
+from ._run.options import Background, Interval, IoTuning, Keep, Local, Recovery, Signals
 from ._run.process import seed_all, set_log_handler
 from ._run.reports import LoadReport, RankedCheckpoint, ResumeReport, Saved, SaveReport, StepResult
 from ._run.run import Run, catch_signals, find_checkpoint
@@ -39,6 +39,7 @@ __all__ = [
     "Keep",
     "LazyTensor",
     "LoadReport",
+    "Local",
     "PendingSave",
     "PerRank",
     "RankedCheckpoint",

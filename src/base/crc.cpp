@@ -12,6 +12,12 @@ std::uint32_t crc32(std::string_view bytes, std::uint32_t before) {
   return bytes.empty() ? before : libdeflate_crc32(before, bytes.data(), bytes.size());
 }
 
+std::uint32_t sparse_crc(std::string_view bytes, std::uint64_t bytes_after) {
+  // Without its two inversions, a CRC is linear.
+  const std::uint32_t linear = ~crc32(bytes, ~std::uint32_t{0});
+  return static_cast<std::uint32_t>(crc32_combine(linear, 0, static_cast<z_off_t>(bytes_after)));
+}
+
 void CrcPart::add(std::uint64_t offset, std::string_view bytes) {
   if (offset < end_) {
     settled_ = value();

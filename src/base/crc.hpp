@@ -8,6 +8,10 @@ namespace relight::detail {
 /// zlib's CRC-32 of `bytes`, continuing from that of the bytes before them.
 std::uint32_t crc32(std::string_view bytes, std::uint32_t before = 0);
 
+/// What `bytes` add to the checksum of a range in which so many bytes follow them. That checksum is
+/// the XOR over all that is written. Zeros add nothing, so gaps need not be known.
+std::uint32_t sparse_crc(std::string_view bytes, std::uint64_t bytes_after);
+
 /// One rank's part of the CRC-32 of a range of bytes. However the range is split among ranks,
 /// the XOR of their parts is the CRC of the whole.
 class CrcPart {

@@ -86,6 +86,19 @@ std::string format_time(double unix_time) {
   return cat(std::put_time(&parts, "%FT%TZ"));
 }
 
+std::optional<double> parse_time(const std::string& text) {
+  std::tm parts{};
+  if (::strptime(text.c_str(), "%FT%TZ", &parts) == nullptr) return std::nullopt;
+  return ::timegm(&parts);
+}
+
+std::string format_duration(double seconds) {
+  if (seconds < 120) return format_fixed(seconds, seconds < 1 ? 3 : 1) + " s";
+  if (seconds < 2 * 3600) return format_fixed(seconds / 60, 1) + " min";
+  if (seconds < 48 * 3600) return format_fixed(seconds / 3600, 1) + " h";
+  return format_fixed(seconds / (24 * 3600), 1) + " days";
+}
+
 std::optional<std::int64_t> parse_integer(std::string_view text) {
   std::int64_t number = 0;
   const char* end = text.data() + text.size();

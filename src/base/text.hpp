@@ -40,6 +40,11 @@ std::string format_fixed(double number, int decimals);
 /// Seconds since 1970 as "2026-01-31T12:00:00Z".
 std::string format_time(double unix_time);
 
+/// The reverse. Nothing for any other text.
+std::optional<double> parse_time(const std::string& text);
+/// "0.25 s", "12.5 min" or "3.1 h"
+std::string format_duration(double seconds);
+
 /// Nothing unless all of `text` is a decimal int64.
 std::optional<std::int64_t> parse_integer(std::string_view text);
 

@@ -172,7 +172,9 @@ void append_event(const std::filesystem::path& directory, std::string_view event
                   Value::Map fields) {
   fields["version"] = control_version;
   fields["event"] = event;
-  fields["time"] = format_time(unix_time());
+  const double now = unix_time();
+  fields["time"] = format_time(now);
+  fields["at"] = now;
   File file(directory / in_run::events, O_RDWR | O_CREAT | O_NOFOLLOW);
   const std::uint64_t size = file.size();
   const bool after_broken_line = size > 0 && file.read_at(size - 1, 1) != "\n";

@@ -25,6 +25,8 @@ inline constexpr const char* status = "status.json";
 inline constexpr const char* events = "events.jsonl";
 inline constexpr const char* config = "config.json";
 inline constexpr const char* settings = "run.json";
+inline constexpr const char* copies = "local-copies.json";
+inline constexpr const char* progress = "relight-progress.json";
 inline constexpr const char* lock = "lock";
 }  // namespace in_run
 
@@ -80,7 +82,7 @@ bool delete_unless_pinned(DirectoryLock& lock, const Checkpoint& checkpoint);
 
 }  // namespace relight::detail
 
-// events.jsonl: the run's history, for people. No decision is ever taken from it.
+// events.jsonl: the run's history, for people. No checkpoint is ever chosen or deleted by it.
 namespace relight::detail {
 
 /// Only for a holder of the lock that has just confirmed it.

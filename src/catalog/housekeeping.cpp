@@ -8,6 +8,7 @@
 #include "base/hash.hpp"
 #include "base/log.hpp"
 #include "catalog/control_files.hpp"
+#include "catalog/copy_lease.hpp"
 #include "catalog/retention.hpp"
 #include "state/tensor_bytes.hpp"
 #include "store/directory.hpp"
@@ -186,6 +187,7 @@ Paths apply_retention(DirectoryLock& lock, Catalog& catalog, const Policy& polic
 Paths roll_back(DirectoryLock& lock, Catalog& catalog, const Checkpoint& target) {
   const auto [last_kept, step, ranking] =
       std::tuple(target.order(), target.step(), target.record.policy.ranking());
+  CopyLease::revoke(lock);
   // Superseded ones first: without the generation that superseded them, they would be live again.
   tidy(lock, catalog, catalog.policy().ranking());
   // Recovery checkpoints on a disk that this host does not see must not undo the rollback.

@@ -38,6 +38,10 @@ class BackgroundSave {
 
   /// Helps the worker on, and tells whether it has done all that it can on this rank. Local.
   bool poll();
+  /// Whether little but the commit is left. Local.
+  bool has_written() {
+    return worker_.holds([&] { return progress_ >= Progress::written; });
+  }
   /// For a rank that is leaving. Closes the fence and writes the data, and then tells whether the
   /// commit follows in time. That needs the others' fences, and they may be waiting for this rank.
   bool ends_within(std::chrono::seconds patience);

@@ -63,7 +63,7 @@ void changing_state(Group& group, std::string_view consequence, const std::funct
 }
 
 Loaded match_and_read(Group& group, const std::filesystem::path& path, const State& state,
-                      const LoadOptions& given, std::set<std::string>& overwritten) {
+                      const LoadOptions& given, std::set<std::string>& overwritten, const Elsewhere* elsewhere) {
   const Stopwatch stopwatch;
   std::map<std::string, double> phase_seconds;
   auto end_phase = [&, phase = Stopwatch()](const char* name) mutable {
@@ -72,7 +72,7 @@ Loaded match_and_read(Group& group, const std::filesystem::path& path, const Sta
   const std::vector<Tracked> tracked = all_tracked(state);
   const LoadOptions options = check_arguments(group, path, tracked, given);
 
-  OpenCheckpoint checkpoint(group, path, options.io, options.tuning);
+  OpenCheckpoint checkpoint(group, path, options.io, options.tuning, elsewhere);
   StoredEntries entries;
   Exclusions exclusions(options.exclude);
   on_all(group, [&] { entries = list_entries(checkpoint.contents(), options, exclusions); });
@@ -129,11 +129,11 @@ Loaded match_and_read(Group& group, const std::filesystem::path& path, const Sta
 }  // namespace
 
 Loaded load_file(Group& group, const std::filesystem::path& path, const State& state,
-                 const LoadOptions& given, std::set<std::string>& overwritten) {
+                 const LoadOptions& given, std::set<std::string>& overwritten, const Elsewhere* elsewhere) {
   Checkpointer::of(state).wait(group);
   Loaded loaded;
   agreeing(group,
-           [&](Group& ranks) { loaded = match_and_read(ranks, path, state, given, overwritten); });
+           [&](Group& ranks) { loaded = match_and_read(ranks, path, state, given, overwritten, elsewhere); });
   return loaded;
 }
 

@@ -4,8 +4,7 @@
 #include <set>
 #include <string>
 
-#include "comm/group.hpp"
-#include "format/file_reader.hpp"
+#include "checkpoint/open_checkpoint.hpp"
 #include "relight/checkpoint.hpp"
 
 namespace relight::detail {
@@ -19,6 +18,7 @@ struct Loaded {
 /// `overwritten` names this rank's tensors that earlier, failed loads have written to. This load
 /// is refused unless it replaces them all, and adds its own before it reads.
 Loaded load_file(Group& group, const std::filesystem::path& path, const State& state,
-                 const LoadOptions& given, std::set<std::string>& overwritten);
+                 const LoadOptions& given, std::set<std::string>& overwritten,
+ const Elsewhere* elsewhere = nullptr);
 
 }  // namespace relight::detail

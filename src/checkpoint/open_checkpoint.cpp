@@ -7,19 +7,24 @@
 
 namespace relight::detail {
 
-OpenCheckpoint::OpenCheckpoint(Group& group, const std::filesystem::path& path, Io io,
-                               const IoTuning& tuning)
-    : path_(path),
-      file_(group, path, Direction::read, io, tuning,
-            share_metadata(group, tuning.visibility_timeout)),
-      regions_(contents_.tensors, contents_.rows, contents_.rank_documents_offset,
-               contents_.rank_tensors_offset) {}
+OpenCheckpoint::OpenCheckpoint(Group& group, std::filesystem::path path, Io io,
+                               const IoTuning& tuning, const Elsewhere* elsewhere)
+    : path_(std::move(path)) {
+  Fingerprint fingerprint = share_metadata(group, tuning.visibility_timeout, elsewhere);
+  file_ = elsewhere != nullptr ? elsewhere->medium(group)
+                               : std::make_unique<SharedFile>(group, path_, Direction::read, io,
+                                                              tuning, std::move(fingerprint));
+  regions_ = FileRegions(contents_.tensors, contents_.rows, contents_.rank_documents_offset,
+                         contents_.rank_tensors_offset);
+}
 
 Fingerprint OpenCheckpoint::share_metadata(Group& group,
-                                           std::chrono::milliseconds visibility_timeout) {
+                                           std::chrono::milliseconds visibility_timeout,
+                                           const Elsewhere* elsewhere) {
   std::optional<File> roots_file;
   const auto read_metadata = [&] {
-    const FileReader file(path_);
+    const FileReader file =
+        elsewhere != nullptr ? FileReader(elsewhere->metadata()) : FileReader(path_);
     roots_file = file.file().duplicate(0);
     Packer out;
     out.put(file.seal_as_read());
@@ -54,7 +59,7 @@ Fingerprint OpenCheckpoint::share_metadata(Group& group,
 RankDocuments OpenCheckpoint::read_documents(const std::set<std::size_t>& ranks) {
   std::map<std::size_t, std::string> texts;
   std::vector<Piece> pieces;
-  on_all(file_.group(), [&] {
+  on_all(file_->group(), [&] {
     for (const std::size_t rank : ranks) {
       std::string& text = texts[rank];
       text.resize(contents_.rows[rank].document.size);
@@ -64,7 +69,7 @@ RankDocuments OpenCheckpoint::read_documents(const std::set<std::size_t>& ranks)
   });
   read(std::move(pieces));
   RankDocuments documents;
-  on_all(file_.group(), [&] {
+  on_all(file_->group(), [&] {
     parse_or_damaged(path_, [&] {
       for (const auto& [rank, text] : texts) {
         documents[rank] = RankDocument::decode(text, contents_.rows[rank]);
@@ -75,20 +80,20 @@ RankDocuments OpenCheckpoint::read_documents(const std::set<std::size_t>& ranks)
 }
 
 void OpenCheckpoint::read(std::vector<Piece> pieces) {
-  refuse(read_regions(file_, regions_.all, std::move(pieces)));
+  refuse(read_regions(*file_, regions_.all, std::move(pieces)));
 }
 
 void OpenCheckpoint::verify(std::span<const Piece> pieces) {
   std::vector<std::size_t> chosen(pieces.size());
   std::ranges::transform(pieces, chosen.begin(), &Piece::region);
-  refuse(verify_regions(file_, regions_.all, chosen));
+  refuse(verify_regions(*file_, regions_.all, chosen));
 }
 
 void OpenCheckpoint::refuse(std::span<const std::size_t> wrong) {
   if (wrong.empty()) return;
   // A bad read, or one host's stale cache, must not cost a run a good checkpoint.
-  file_.leave_to_root();
-  const std::vector<std::size_t> damaged = verify_regions(file_, regions_.all, wrong);
+  file_->leave_to_root();
+  const std::vector<std::size_t> damaged = verify_regions(*file_, regions_.all, wrong);
   if (!damaged.empty())
     throw_damaged(path_, "wrong checksum of " + list_some(regions_.labels(damaged)));
   throw IoError(cat(quote(path_), " is whole, but reading it gave wrong bytes for ",

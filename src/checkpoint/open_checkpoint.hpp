@@ -14,15 +14,25 @@ namespace relight::detail {
 
 using RankDocuments = std::map<std::size_t, RankDocument>;
 
+/// A checkpoint that is no file at a path.
+struct Elsewhere {
+  /// Rank 0 reads the metadata from this.
+  std::function<File()> metadata;
+  /// Local.
+  std::function<std::unique_ptr<Medium>(Group&)> medium;
+};
+
 /// A checkpoint whose metadata is verified and known to every rank. All of it is collective, and
 /// failures are thrown on every rank.
 class OpenCheckpoint {
  public:
-  OpenCheckpoint(Group& group, const std::filesystem::path& path, Io io, const IoTuning& tuning);
+  /// With `elsewhere`, the path only serves in messages.
+  OpenCheckpoint(Group& group, std::filesystem::path path, Io io, const IoTuning& tuning,
+                 const Elsewhere* elsewhere);
 
   [[nodiscard]] const Contents& contents() const { return contents_; }
   [[nodiscard]] const FileRegions& regions() const { return regions_; }
-  [[nodiscard]] Io io() const { return file_.io(); }
+  [[nodiscard]] Io io() const { return file_->io(); }
 
   /// Each rank may ask for other ones.
   RankDocuments read_documents(const std::set<std::size_t>& ranks);
@@ -32,12 +42,12 @@ class OpenCheckpoint {
 
  private:
   /// Fills `contents_`.
-  Fingerprint share_metadata(Group& group, std::chrono::milliseconds visibility_timeout);
+  Fingerprint share_metadata(Group& group, std::chrono::milliseconds visibility_timeout, const Elsewhere* elsewhere);
   void refuse(std::span<const std::size_t> wrong);
 
   std::filesystem::path path_;
   Contents contents_;
-  SharedFile file_;
+  std::unique_ptr<Medium> file_;
   FileRegions regions_;
 };
 

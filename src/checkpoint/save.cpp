@@ -1,14 +1,11 @@
 #include "checkpoint/save.hpp"
 
-#include <fcntl.h>
-
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "comm/agreement.hpp"
 #include "comm/shuffle.hpp"
 #include "rng/process_generators.hpp"
 #include "state/names.hpp"
-#include "store/file.hpp"
 #include "transfer/movers.hpp"
 #include "transfer/settings.hpp"
 
@@ -51,7 +48,9 @@ void Save::describe(Group& group, const State& state, SaveCache& cache) {
     // The job may change its working directory meanwhile.
     if (in_background_) path_ = std::filesystem::absolute(path_);
     require_no_random_scope();
-    if (group.is_root()) turn_.emplace(behind_links(path_));
+    destination_ = extras_.elsewhere ? extras_.elsewhere()
+                                     : file_destination(path_, options_, group.is_root(),
+                                                        cache.warned_of_preallocation);
   });
   snapshot_ = take_snapshot(group, state, options_.compare_replicas, cache);
   Packer arguments;
@@ -112,33 +111,9 @@ void Save::arrange(Group& group, const Hdf5Thread& hdf5_thread) {
   report_.file_bytes = write_plan_->file_bytes();
 }
 
-void Save::create_temporary() {
-  if (names_directory(path_)) throw_io("write", path_, EISDIR);
-  temporary_ = std::make_unique<TemporaryName>(behind_links(path_));
-  try {
-    File file = File::create(temporary_->path(), Striping::from_hints(options_.tuning.hints));
-    file.inherit_permissions(path_);
-    if (!file.preallocate(report_.file_bytes) &&
-        !std::exchange(plan_->warned_of_preallocation, true)) {
-      log_warning(cat("the file system of ", quote(path_), " cannot reserve space, ",
-                      "so a full disk will show only while writing"));
-    }
-    FileBuilder::begin(file, write_plan_->layout());
-    file.close();
-  } catch (const IoError&) {
-    rethrow_with(cat("cannot save ", quote(path_)));
-  }
-}
-
 void Save::open(Group& group) {
   phase("create", [&] {
-    temporary_path_ = from_root(group, [&] {
-      create_temporary();
-      return temporary_->path().native();
-    });
-    file_ = std::make_unique<SharedFile>(group, temporary_path_, Direction::write, options_.io,
-                                         options_.tuning, Fingerprint{report_.file_bytes});
-    file_->leave_pages_to_root(write_plan_->metadata());
+    file_ = &destination_->open(group, *write_plan_);
     report_.io = file_->io();
     write_plan_->route_regions(file_->routed_like());
     pieces_ = write_plan_->own_pieces(options_.compare_replicas, /*in_turns=*/in_background_);
@@ -178,55 +153,23 @@ void Save::write_first(const std::function<bool(const Piece&)>& is_urgent) {
 
 void Save::write_rest() {
   write(unwritten_);
-  const auto check = [&] {
-    if (file_->needs_read_back()) phase("read_back", [&] { read_back(file_->group()); });
-  };
-  // Where it can, while the disk is still busy.
-  if (file_->on_one_host()) check();
-  phase("sync", [&] { file_->sync_and_close(); });
-  if (!file_->on_one_host()) check();
-}
-
-void Save::read_back(Group& group) {
-  std::vector<Region> regions = write_plan_->regions().all;
-  std::vector<std::size_t> written;
-  for (std::size_t i = 0; i < regions.size(); ++i) {
-    regions[i].crc = crcs_[i];
-    if (regions[i].route != Route::none) written.push_back(i);
-  }
-  SharedFile file(group, temporary_path_, Direction::read, Io::direct, options_.tuning,
-                  Fingerprint{report_.file_bytes});
-  // This host's pages show what it wrote, and not what another has written over them.
-  if (!file.on_one_host()) file.drop_cache();
-  const std::vector<std::size_t> wrong = verify_regions(file, std::move(regions), written);
-  if (wrong.empty()) return;
-  throw IoError(cat("cannot save ", quote(path_), ": MPI-IO reported no error, but did not write ",
-                    list_some(write_plan_->regions().labels(wrong))));
-}
-
-/// The commit. The order is what makes a kill or a power cut at any moment safe:
-/// 1. Every writer has synced its data by now, so the checksums that follow describe the disk.
-/// 2. The index and the seal are written and synced. Without this sync the rename could reach the
-///    disk first, and a power cut would leave a torn file in place of the old checkpoint.
-/// 3. The rename replaces the old file atomically, so whatever has the name is whole.
-/// 4. The directory is synced, since retention must delete nothing for a name that may yet be lost.
-void Save::seal_and_rename() {
-  // Opened anew, so that an NFS client drops pages that other hosts have written to since.
-  File file(temporary_path_, O_RDWR);
-  if (report_.io == Io::collective) FileBuilder::check_structure(file, write_plan_->layout());
-  write_plan_->finish(file, crcs_, non_finite_);
-  file.sync();
-  file.close();
-  if (extras_.before_commit) extras_.before_commit(non_finite_);
-  if (turn_) turn_->commit_unless_overtaken([&] { temporary_->replace_target(); });
+  destination_->complete(crcs_, std::bind_front(&Save::phase, this));
 }
 
 SaveReport Save::commit(Group& group) {
-  on_root(group, [&] {
-    phase("commit", [&] { seal_and_rename(); });
-    report_.seconds = stopwatch_.seconds();
-    if (extras_.after_commit) extras_.after_commit(report_);
-  });
+  const Stopwatch clock;
+  destination_->commit(
+      {.write_seal = [&](const File& file) { write_plan_->finish(file, crcs_, non_finite_); },
+       .before =
+           [&] {
+             if (extras_.before_commit) extras_.before_commit(non_finite_);
+           },
+       .after =
+           [&] {
+             report_.phase_seconds["commit"] = clock.seconds();
+             report_.seconds = stopwatch_.seconds();
+             if (extras_.after_commit) extras_.after_commit(report_);
+           }});
   if (!group.is_root()) report_.seconds = stopwatch_.seconds();
   report_.stall_seconds = report_.seconds;
   return report_;

@@ -4,10 +4,8 @@
 #include <functional>
 
 #include "base/clock.hpp"
-#include "checkpoint/commit_order.hpp"
-#include "checkpoint/write_plan.hpp"
+#include "checkpoint/destination.hpp"
 #include "store/directory.hpp"
-#include "transfer/shared_file.hpp"
 
 namespace relight::detail {
 
@@ -16,9 +14,10 @@ struct SaveCache {
   std::shared_ptr<SavePlan> plan;
   /// The gaps that have been warned of.
   NameSet told_gaps;
+  std::shared_ptr<bool> warned_of_preallocation = std::make_shared<bool>(false);
 };
 
-/// What a Run adds to a save. Only rank 0's matter, but for `like_background`.
+/// What a Run adds to a save. Only rank 0's matter, but for the last two.
 struct SaveExtras {
   /// Null values are left out.
   Value run_summary{};
@@ -30,6 +29,8 @@ struct SaveExtras {
   /// Takes the mode that a background save would, so that the save that races a kill is no other
   /// than those before it.
   bool like_background = false;
+  /// Takes the place of the file at the save's path, which then only serves in messages.
+  std::function<std::unique_ptr<Destination>()> elsewhere{};
 };
 
 /// One save, phase by phase, in the order of the declarations. Each is collective, and ends with
@@ -64,18 +65,12 @@ class Save {
   void write_rest();
   SaveReport commit(Group& group);
   /// Local. Frees the disk of a failed save before this is destroyed.
-  void discard_temporary() {
-    file_.reset();
-    temporary_.reset();
-  }
+  void discard_temporary() { destination_.reset(); }
 
  private:
   void describe(Group& group, const State& state, SaveCache& cache);
   NameSet compare_replicas(Group& group);
-  void create_temporary();
   void write(std::span<const Region> regions);
-  void read_back(Group& group);
-  void seal_and_rename();
 
   Stopwatch stopwatch_;
   std::filesystem::path path_;
@@ -89,17 +84,13 @@ class Save {
   bool plan_is_new_ = false;
   std::optional<NameSet> differing_on_devices_;
   std::unique_ptr<WritePlan> write_plan_;
-  /// Only on rank 0.
-  std::unique_ptr<TemporaryName> temporary_;
-  std::filesystem::path temporary_path_;
-  std::unique_ptr<SharedFile> file_;
+  std::unique_ptr<Destination> destination_;
+  Medium* file_ = nullptr;
   std::vector<Piece> pieces_;
   /// Those that are written are no longer routed.
   std::vector<Region> unwritten_;
   std::vector<std::uint32_t> crcs_;
   NonFinite non_finite_;
-  /// Only on rank 0.
-  std::optional<CommitTurn> turn_;
 };
 
 /// Has the state declare its entries, and warns of what it says that it leaves out. Collective.

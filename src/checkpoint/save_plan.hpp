@@ -45,7 +45,6 @@ struct SavePlan {
 
   /// Only on rank 0.
   std::optional<Layout> layout;
-  bool warned_of_preallocation = false;
   /// The same on every rank.
   NameSet known_to_differ;
 

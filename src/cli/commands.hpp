@@ -47,6 +47,11 @@ Result set_pin(const std::string& checkpoint, bool pinned);
 Result send_request(const std::string& run, const std::string& what);
 Result rollback(const std::string& run, const std::string& to, double wait_seconds);
 
+/// `launcher` runs a command once on each host. If it is empty, this host is the only one.
+Result drain(const std::string& run, const std::vector<std::string>& launcher, double wait_seconds);
+/// One host's share of that. `order` is what `drain` has encoded.
+Result drain_host(const std::string& order);
+
 struct GcOptions {
   bool dry_run = false;
   bool damaged = false;

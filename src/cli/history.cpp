@@ -1,7 +1,7 @@
 #include <array>
 
 #include "base/text.hpp"
-#include "catalog/control_files.hpp"
+#include "catalog/launches.hpp"
 #include "cli/commands.hpp"
 #include "state/json.hpp"
 
@@ -23,10 +23,32 @@ std::string to_text(std::string_view field, const Value& value) {
   return value.type() == Value::Type::string ? value.string() : to_plain_json(value);
 }
 
+void add_time_account(Result& result, const TimeAccount& account) {
+  const std::array<std::tuple<const char*, const char*, double>, 5> shares = {
+      {{"kept", "training that was kept", account.kept},
+       {"redone", "work done twice", account.redone},
+       {"saving", "saving", account.saving},
+       {"restarting", "restarting", account.restarting},
+       {"waiting", "waiting", account.waiting}}};
+  Value::Map seconds = {{"total", account.total()}};
+  std::vector<Row> rows;
+  for (const auto& [key, words, spent] : shares) {
+    seconds[key] = spent;
+    const double percent = spent > 0 ? 100 * spent / account.total() : 0;
+    rows.push_back({cat("  ", words), format_duration(spent), format_fixed(percent, 1) + "%"});
+  }
+  result.json["seconds"] = std::move(seconds);
+  result.lines.emplace_back();
+  result.lines.push_back(cat("Where the time went (", format_duration(account.total()), "):"));
+  add_table(result.lines, std::move(rows));
+}
+
 }  // namespace
 
 Result show_history(const std::string& run) {
-  History history = read_history(open_run(run).directory);
+  const std::filesystem::path directory = open_run(run).directory;
+  History history = read_history(directory);
+  const TimeAccount account(list_stretches(history, JobProgress::read(directory)));
   std::vector<Row> rows;
   for (const Value& event : history.events) {
     std::vector<std::string> details;
@@ -44,6 +66,7 @@ Result show_history(const std::string& run) {
   add_table(result.lines, std::move(rows));
   if (history.broken_lines > 0)
     result.lines.push_back(cat(history.broken_lines, " broken lines were skipped"));
+  add_time_account(result, account);
   return result;
 }
 

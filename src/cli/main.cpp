@@ -140,7 +140,15 @@ class CommandLine {
     clean.add_flag("--dry-run", gc_.dry_run, "Only say what would be deleted");
     clean.add_flag("--damaged", gc_.damaged, "Also empty damaged/");
     clean.add_flag("--abandoned", gc_.abandoned, "Also empty abandoned/, but for pinned ones");
-    for (CLI::App* app : {&back, &clean}) {
+    CLI::App& rescue =
+        add("drain", "Write a dead job's newest local copy to RUN: drain RUN -- LAUNCHER", "RUN",
+            [this] { return drain(operand_, launcher_, gc_.wait_seconds); });
+    rescue
+        .add_option("LAUNCHER", launcher_,
+                    "After --, what runs a command once on each host; by default only this host counts")
+        ->type_name("");
+    add("drain-host", "", "ORDER", [this] { return drain_host(operand_); }).group("");
+    for (CLI::App* app : {&back, &clean, &rescue}) {
       app->add_option("--wait", gc_.wait_seconds, "Seconds to wait for a job's lock")
           ->check(CLI::Range(0.0, 1e9, ""));
     }
@@ -199,6 +207,7 @@ class CommandLine {
   bool all_ = false;
   bool plot_ = false;
   std::vector<std::string> only_;
+  std::vector<std::string> launcher_;
   WhyOptions why_;
   CheckOptions check_;
   GcOptions gc_;

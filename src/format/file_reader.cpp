@@ -132,7 +132,8 @@ Summary Summary::from_value(const Value& value) {
 }
 
 // O_NONBLOCK does nothing to a regular file, and keeps a named pipe from hanging the job.
-FileReader::FileReader(const std::filesystem::path& path) : file_(path, O_RDONLY | O_NONBLOCK) {
+FileReader::FileReader(File file) : file_(std::move(file)) {
+  const std::filesystem::path& path = file_.path();
   const std::uint64_t size = file_.size();
   try {
     const auto read_seal = [&] {

@@ -75,7 +75,9 @@ struct StoredBytes {
 class FileReader {
  public:
   /// Checks the seal and the file's length.
-  explicit FileReader(const std::filesystem::path& path);
+  explicit FileReader(const std::filesystem::path& path)
+      : FileReader(File(path, O_RDONLY | O_NONBLOCK)) {}
+  explicit FileReader(File file);
 
   /// For the tensors, whose checksums are the caller's to compare.
   [[nodiscard]] const File& file() const { return file_; }

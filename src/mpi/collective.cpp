@@ -196,7 +196,7 @@ void move_windows(Group& group, std::size_t aggregators, MpiFile& file, Transfer
   };
   try {
     agreeing(group, [&](Group& ranks) {
-      move_aggregated(ranks, aggregators, move_round, nullptr, transfer);
+      move_aggregated(ranks, {aggregators}, move_round, nullptr, transfer);
     });
   } catch (const Error&) {
     file.close();  // all ranks are here

@@ -84,6 +84,8 @@ void read_matching(const Arguments& in, auto& options) {
 }
 
 Interval interval_from(const Value& given) {
+  if (given == Value("auto")) return {.automatic = true};
+  if (given.type() == Value::Type::string) detail::throw_not_a("'auto' or a number of steps", given);
   if (given.type() != Value::Type::map) return {.steps = given.integer()};
   const Arguments in(given);
   Interval interval;
@@ -103,12 +105,13 @@ Keep keep_from(const Value& given) {
   return keep;
 }
 
-Recovery recovery_from(const Value& given) {
+template <class Tier>
+Tier tier_from(const Value& given) {
   const Arguments in(given);
-  Recovery recovery;
-  in.read("every", recovery.every, interval_from);
-  in.read("directory", recovery.directory, path_from);
-  return recovery;
+  Tier tier;
+  in.read("every", tier.every, interval_from);
+  in.read("directory", tier.directory, path_from);
+  return tier;
 }
 
 }  // namespace
@@ -177,7 +180,9 @@ RunOptions run_options(const Value& given) {
   in.read("save_on_improvement", options.save_on_improvement);
   in.read("stop_at_step", options.stop_at_step);
   in.read("keep", options.keep, keep_from);
-  in.read("recovery", options.recovery, recovery_from);
+  in.read("recovery", options.recovery, tier_from<Recovery>);
+  in.read("local", options.local, tier_from<Local>);
+  in.read("time_between_failures", options.time_between_failures, duration_from);
   in.read("background", options.background, background_options);
   in.read("signals", options.signals, signal_options);
   in.read("end_time", options.end_time, [](const Value& since_1970) {

@@ -44,7 +44,8 @@ Value as_value(const ResumeReport& report) {
                     {"step", report.step},
                     {"load", as_value(report.load)},
                     {"skipped", Value::of(report.skipped)},
-                    {"changed_config", Value::of(report.changed_config)}};
+                    {"changed_config", Value::of(report.changed_config)},
+ {"local", report.local}};
 }
 
 Value as_value(const RankedCheckpoint& best) {

@@ -33,6 +33,7 @@ std::unique_ptr<CheckedRun> CheckedRun::if_asked(std::filesystem::path& director
   options.stop_at_step.reset();
   options.keep = {.metric = options.keep.metric, .higher_is_better = options.keep.higher_is_better};
   options.recovery = {};
+  options.local = {};
   options.file_name = RunOptions().file_name;
   options.end_time = std::chrono::system_clock::now() + std::chrono::years(1);
   if (options.background) options.background->when_busy = WhenBusy::wait;

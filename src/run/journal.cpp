@@ -37,8 +37,12 @@ void Journal::note_start(Value::Map outcome) {
     lock_.replace_file(in_run::config,
                        to_plain_json(without_secrets(options_.config.values), 2) + "\n");
   }
+  outcome["launched_at"] = unix_time() - process_age_seconds();
+  if (const auto previous = clock_ ? clock_->read() : JobProgress::read(lock_.directory()))
+    outcome["previous"] = previous->to_value();
   // Last, so that it is there once if this is tried again.
   append("start", std::move(outcome));
+  clock_.emplace(lock_.directory(), launch_id_, step);
 }
 
 void Journal::note_running(std::int64_t step) const {
@@ -83,9 +87,14 @@ void Journal::note_failed_save(std::int64_t step, const std::string& error) cons
   append_quietly("failed_save", {{"step", step}, {"error", error}});
 }
 
-void Journal::note_finish(std::int64_t step, bool done, std::string_view reason) const {
+void Journal::note_finish(std::int64_t step, bool done, std::string_view reason) {
   RunStatus{launch_id_, done ? "done" : "continue", std::string(reason), step}.write(lock_);
-  append("finish", {{"step", step}, {"reason", reason}});
+  Value::Map fields = {{"step", step}, {"reason", reason}};
+  if (clock_) fields["progress"] = clock_->read().to_value();
+  append("finish", std::move(fields));
+  clock_.reset();
+  if (status_of(lock_.directory() / in_run::progress).type == FileStatus::Type::file)
+    remove_file(lock_.directory() / in_run::progress);
 }
 
 void Journal::log_save(const Checkpoint& checkpoint, const SaveReport& report,

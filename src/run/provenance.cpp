@@ -122,4 +122,17 @@ Value::Map describe_launch(const Config& config) {
           {"slurm", slurm_ids()}};
 }
 
+double process_age_seconds() {
+  std::string line;
+  std::getline(std::ifstream("/proc/self/stat"), line);
+  // The start is the 20th field after the program's name, in ticks since the boot.
+  std::istringstream fields(line.substr(line.rfind(')') + 1));
+  std::string field;
+  for (int i = 0; i < 20; ++i) fields >> field;
+  const std::optional<std::int64_t> ticks = parse_integer(field);
+  double uptime = 0;
+  if (!ticks || !(std::ifstream("/proc/uptime") >> uptime)) return 0;
+  return std::max(0.0, uptime - (static_cast<double>(*ticks) / static_cast<double>(::sysconf(_SC_CLK_TCK))));
+}
+
 }  // namespace relight::detail

@@ -13,4 +13,7 @@ void register_library(const std::string& name, const std::string& version);
 /// Slurm's ids, since the rest may hold secrets, and it leaves those out of the commands.
 Value::Map describe_launch(const Config& config);
 
+/// Zero if the system does not tell.
+double process_age_seconds();
+
 }  // namespace relight::detail

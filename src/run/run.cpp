@@ -6,7 +6,9 @@
 #include "base/text.hpp"
 #include "catalog/start.hpp"
 #include "comm/agreement.hpp"
+#include "run/auto_interval.hpp"
 #include "run/checked_run.hpp"
+#include "run/copier.hpp"
 #include "run/interruptions.hpp"
 #include "run/resume.hpp"
 #include "run/saver.hpp"
@@ -19,6 +21,7 @@
 namespace relight {
 
 using Kind = detail::Call::Kind;
+using Saving = detail::ProgressClock::Saving;
 using detail::SaveKind;
 using detail::Votes;
 namespace vote = detail::vote;
@@ -70,10 +73,13 @@ class Run::Impl {
     const detail::LogPrefix prefix = log_prefix();
     group().enter({Kind::resume, step});
     wait_for_save();
+    if (copier_) copier_->wait();
     interruptions_->renew_handlers();
     if (check_ && !detail::is_file(options.from)) options.from = Start::latest();
-    ResumeReport report =
-        resume_run(group(), files_.get(), state, options_, options, step > 0, overwritten_);
+    // A job that goes back while it runs wants to be rid of its last steps.
+    const detail::Hosts* hosts = copier_ && !has_stepped_ ? copier_->hosts() : nullptr;
+    auto [report, copy] = detail::resume_run(
+        {group(), files_.get(), state, options_, hosts, step > 0, overwritten_}, options);
     improvements_.forget_steps();
     if (files_) improvements_.note_best_saved(files_->best_metric());
     reported.clear();
@@ -83,13 +89,18 @@ class Run::Impl {
     start_step();
     is_saved_ = report.resumed && is_own_regular_file(report);
     schedule_.note_save(SaveKind::scheduled);
-    if (report.load) interruptions_->note_load(report.load->seconds);
+    if (copier_) copier_->restart(copy);
+    if (copier_ && copy) schedule_.carry_over(copy->seconds_since_scheduled, copier_->owes_save());
+    // A local copy says nothing about the time that a save will need.
+    if (report.load && !copy) interruptions_->note_load(report.load->seconds);
     interruptions_->begin_step();
     return report;
   }
 
   void fence() {
+    const Saving saving(clock());
     if (saver_) saver_->fence();
+    if (copier_) copier_->fence();
   }
 
   void set_step(std::int64_t first) {
@@ -112,8 +123,8 @@ class Run::Impl {
 
     StepResult result{.stop = ending_ != Ending::finished};
     interruptions_->acknowledge(all);
-    if (!off_) result.saved = save_if_due(all);
-    if (!off_ && is_first && !is_saved_) warn_if_unsavable();
+    if (clock() != nullptr) clock()->end_step(step);
+    if (!off_) result.saved = copy_and_save_if_due(all, is_first);
     if (check_) check_->exit_if_done(group());
     interruptions_->begin_step();
     return result;
@@ -130,6 +141,7 @@ class Run::Impl {
   std::optional<Saved> save() {
     group().enter({Kind::run_save, step});
     if (off_) return std::nullopt;
+    const Saving saving(clock());
     wait_for_save();
     return save_now(SaveKind::requested);
   }
@@ -141,15 +153,22 @@ class Run::Impl {
     const bool stopping = ending_ != Ending::finished;
     const bool done = !stopping || ending_ == Ending::requested;
     if (!off_) {
-      wait_and_save_last([&] {
-        if (ranks.any(ranks.is_root() && wants_last_save()))
-          save_now(stopping ? SaveKind::stopped : SaveKind::final);
-      });
+      if (clock() != nullptr) clock()->end_step(step);
+      {
+        const Saving saving(clock());
+        wait_and_save_last([&] {
+          if (ranks.any(ranks.is_root() && wants_last_save()))
+            save_now(stopping ? SaveKind::stopped : SaveKind::final);
+        });
+        if (copier_) copier_->finish();
+      }
       detail::on_root(ranks, [&] { files_->finished(step, done, ending_name()); });
     }
     // A signal that came too late for this run is left for the next.
     if (stopping) interruptions_->acknowledge(vote::stop_signal);
     saver_.reset();
+    copier_.reset();
+    auto_interval_.reset();
     detail::Checkpointer::of(state).free_staging();
     files_.reset();
     check_.reset();
@@ -183,19 +202,67 @@ class Run::Impl {
     });
     saver_ = std::make_unique<detail::Saver>(*group_, options_, files_.get(), state, train_state,
                                              improvements_);
+    if (!off_ && detail::makes_copies(options_))
+      copier_ = std::make_unique<detail::Copier>(*group_, options_, files_.get(), state, schedule_);
+    if (options_.save_every.automatic) {
+      host_count_ = group_->place_on_host().rank == 0 ? 1 : 0;
+      group_->all_reduce({&host_count_, 1}, detail::Group::Reduction::sum);
+    }
     if (check_) check_->open(*group_, directory_);
     interruptions_->begin_step();
   }
 
   Votes vote_on_step(std::int64_t next, bool save) {
     detail::Group& ranks = group();
-    Votes own = interruptions_->end_step() | saver_->end_step() | (files_ ? schedule_.votes() : 0);
+    Votes own = interruptions_->end_step() | saver_->end_step();
+    if (files_) own |= schedule_.votes(automatic_seconds());
+    if (copier_) own |= copier_->end_step();
     if (files_ && options_.save_on_improvement && improvements_.would_be_best(reported))
       own |= vote::improved;
     if (save) own |= vote::scheduled_time;
     const bool is_due = save || schedule_.due(next, 0, next == options_.stop_at_step).has_value();
     return cast_votes(ranks, next, own,
-                      is_due || saver_->in_flight() || options_.save_on_improvement);
+                      is_due || saver_->in_flight() || options_.save_on_improvement ||
+                          (copier_ && copier_->needs_votes(next)));
+  }
+
+  /// Only on rank 0. Until a save has been timed, one is due.
+  std::optional<double> automatic_seconds() {
+    if (!options_.save_every.automatic) return std::nullopt;
+    // A save in flight owns the journal.
+    if (!auto_interval_ && !saver_->in_flight()) {
+      const detail::LogPrefix prefix = log_prefix();
+      auto_interval_.emplace(options_, files_->journal(), directory_, host_count_);
+    }
+    if (auto_interval_ && auto_interval_->seconds()) return auto_interval_->seconds();
+    return saver_->in_flight() ? std::nullopt : std::optional(0.0);
+  }
+
+  /// Null but on rank 0, and before the job has started.
+  detail::ProgressClock* clock() { return files_ ? files_->journal().clock() : nullptr; }
+
+  /// The copy comes first, since the save may take long.
+  std::optional<Saved> copy_and_save_if_due(Votes all, bool is_first) {
+    if (copier_ && !copier_->has_restarted()) copier_->restart(std::nullopt);
+    const Saving saving(clock());
+    try {
+      const detail::LogPrefix prefix = log_prefix();
+      if (copier_ && ending_ == Ending::finished)
+        copier_->copy_if_due(train_state, all, saver_->in_flight());
+    } catch (const CallbackError&) {
+      save_if_due(all);
+      throw;
+    }
+    std::optional<Saved> saved = save_if_due(all);
+    if (is_first && !is_saved_) warn_if_unsavable();
+    return saved;
+  }
+
+  void note_durable(const Saved& saved, double busy_seconds) {
+    interruptions_->note_save(busy_seconds);
+    if (copier_) copier_->note_durable(saved.file.step);
+    const detail::LogPrefix prefix = log_prefix();
+    if (auto_interval_) auto_interval_->note_save(saved.file.stall_seconds, busy_seconds);
   }
 
   /// Much state, such as an optimizer's, exists only after the first step. It is no error yet,
@@ -260,7 +327,7 @@ class Run::Impl {
     const bool was_saved = std::exchange(is_saved_, false);
     std::optional<Saved> saved = saver_->wait();
     is_saved_ = was_saved;
-    interruptions_->note_save(saver_->busy_seconds());
+    if (saved) note_durable(*saved, saver_->busy_seconds());
     return saved;
   }
 
@@ -283,7 +350,7 @@ class Run::Impl {
     update_train_state();
     const detail::Stopwatch stopwatch;
     Saved saved = saver_->save(kind, metrics_);
-    interruptions_->note_save(stopwatch.seconds());
+    note_durable(saved, stopwatch.seconds());
     note_saved(kind);
     return saved;
   }
@@ -365,6 +432,10 @@ class Run::Impl {
   std::unique_ptr<detail::Saver> saver_;
 
   detail::Schedule schedule_{options_};
+  std::unique_ptr<detail::Copier> copier_;
+  /// Only on rank 0.
+  std::optional<detail::AutoInterval> auto_interval_;
+  std::uint64_t host_count_ = 1;
   Ending ending_ = Ending::finished;
   bool stop_save_is_owed_ = false;
   std::set<std::string> overwritten_;

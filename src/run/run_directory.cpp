@@ -6,10 +6,12 @@
 #include "base/clock.hpp"
 #include "base/hash.hpp"
 #include "base/log.hpp"
+#include "catalog/copy_lease.hpp"
 #include "catalog/housekeeping.hpp"
 #include "catalog/name_template.hpp"
 #include "catalog/retention.hpp"
 #include "catalog/start.hpp"
+#include "run/schedule.hpp"
 #include "state/secrets.hpp"
 #include "store/directory.hpp"
 
@@ -51,7 +53,8 @@ RunDirectory::RunDirectory(const std::filesystem::path& directory, const RunOpti
                            int world_size)
     : options_(options),
       lock_(created(directory), options.lock_timeout),
-      journal_(lock_, options, world_size) {
+      journal_(lock_, options, world_size),
+      may_have_others_copies_(!makes_copies(options)) {
   next_.policy = {.keep = options.keep, .file_name = options.file_name};
   next_.start = Start::latest().text();
   settings_ = {unique_token(), options.file_name};
@@ -286,6 +289,9 @@ RunDirectory::Pending RunDirectory::prepare(std::int64_t step, std::int64_t epoc
   require_resumed();
   // A full disk or a kill may have cut the last housekeeping short.
   if (!std::exchange(is_tidy_, false)) make_room();
+  if (may_have_others_copies_ && CopyLease::revoke(lock_))
+    log_warning("this job has no `local`, so the last job's local copies are given up");
+  may_have_others_copies_ = false;
   // No reason not to save: without them, retention only keeps more.
   for (const Failure& failure : catalog_.inaccessible) log_warning(failure.message);
   std::vector<Checkpoint> history = own_history();

@@ -20,6 +20,11 @@ class RunDirectory {
   RunDirectory(const std::filesystem::path& directory, const RunOptions& options, int world_size);
 
   Journal& journal() { return journal_; }
+  DirectoryLock& lock() { return lock_; }
+  /// While a job saves, it leaves out some of the older checkpoints.
+  [[nodiscard]] const Catalog& catalog() const { return catalog_; }
+  /// What the next checkpoint inherits from those before it.
+  [[nodiscard]] const RunRecord& next_record() const { return next_; }
 
   /// The files to try, in order. None for a fresh start.
   std::vector<std::string> plan_resume(const Start& start);
@@ -37,6 +42,9 @@ class RunDirectory {
   /// Tells of the start. If the disk is too full for that, it makes room and tries again.
   void note_start(const Value::Map& outcome);
   void note_failed_resume(const std::string& error);
+
+  /// Throws UsageError unless the job has resumed, or there is nothing to resume.
+  void require_resumed();
 
   /// A save that is about to happen.
   struct Pending {
@@ -65,7 +73,6 @@ class RunDirectory {
   void make_room();
   /// Runs `write`, and if that fails, makes room and runs it again.
   void with_room(const std::function<void()>& write);
-  void require_resumed();
   void choose_lineage(const std::optional<RunRecord>& from, std::int64_t step);
   [[nodiscard]] std::vector<Checkpoint> own_history() const;
   [[nodiscard]] std::filesystem::path choose_path(const Checkpoint& checkpoint,
@@ -85,6 +92,8 @@ class RunDirectory {
   Journal journal_;
   Readiness readiness_ = Readiness::unresumed;
   bool has_started_ = false;
+  /// Of an earlier job, which do not continue what this one saves.
+  bool may_have_others_copies_;
 
   /// That of the checkpoint that the job has last loaded or saved.
   std::int64_t step_ = 0;

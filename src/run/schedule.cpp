@@ -16,18 +16,23 @@ bool falls_on(const Interval& interval, std::int64_t step) {
   return interval.steps > 0 && step % interval.steps == 0;
 }
 
-bool has_passed(const Interval& interval, const Stopwatch& clock) {
-  return interval.time.count() > 0 &&
-         clock.seconds() >= std::chrono::duration<double>(interval.time).count();
+bool has_passed(const Interval& interval, double seconds) {
+  return interval.time.count() > 0 && seconds >= std::chrono::duration<double>(interval.time).count();
 }
 
 }  // namespace
 
 void check_run_options(const RunOptions& options) {
-  for (const Interval& interval : {options.save_every, options.recovery.every}) {
+  for (const Interval& interval : {options.save_every, options.recovery.every, options.local.every}) {
     if (interval.steps < 0 || interval.time.count() < 0)
       throw UsageError("an interval cannot be negative");
   }
+  if (options.recovery.every.automatic || options.local.every.automatic)
+    throw UsageError("only save_every can be automatic");
+  if (options.time_between_failures && options.time_between_failures->count() <= 0)
+    throw UsageError("time_between_failures must be positive");
+  if (makes_copies(options) && options.local.directory.empty())
+    throw UsageError("the name of the directory for local copies is empty");
   if (std::ranges::any_of(options.save_at, [](std::int64_t step) { return step < 1; }) ||
       options.stop_at_step.value_or(1) < 1) {
     throw UsageError("the steps of save_at and stop_at_step start at 1");
@@ -47,17 +52,21 @@ void check_run_options(const RunOptions& options) {
 
 std::string encode_for_agreement(const RunOptions& options) {
   Packer out;
-  for (const Interval& interval : {options.save_every, options.recovery.every}) {
-    out.put(interval.steps).put(interval.time.count());
+  for (const Interval& interval : {options.save_every, options.recovery.every, options.local.every}) {
+    out.put(interval.steps).put(interval.time.count()).put(interval.automatic);
   }
   if (options.background) out.put(options.background->when_busy);
   out.put(options.save_on_improvement);
   return out.put(options.save_at).put(options.stop_at_step.value_or(0)).take();
 }
 
-Votes Schedule::votes() const {
-  return (has_passed(options_.save_every, since_scheduled_) ? vote::scheduled_time : 0) |
-         (has_passed(options_.recovery.every, since_any_) ? vote::recovery_time : 0);
+Votes Schedule::votes(std::optional<double> automatic_seconds) const {
+  const double unsaved = seconds_since_scheduled();
+  const bool is_time = is_overdue_ || has_passed(options_.save_every, unsaved) ||
+                       unsaved >= automatic_seconds.value_or(HUGE_VAL);
+  return (is_time ? vote::scheduled_time : 0) |
+         (has_passed(options_.recovery.every, since_any_.seconds()) ? vote::recovery_time : 0) |
+         (has_passed(options_.local.every, since_copy_.seconds()) ? vote::copy_time : 0);
 }
 
 std::optional<SaveKind> Schedule::due(std::int64_t step, Votes all, bool stopping) const {
@@ -78,8 +87,19 @@ bool Schedule::is_promised(std::int64_t step, Votes all) const {
 }
 
 void Schedule::note_save(SaveKind kind) {
-  if (kind == SaveKind::scheduled) since_scheduled_ = {};
   since_any_ = {};
+  if (kind != SaveKind::scheduled) return;
+  since_scheduled_ = {};
+  carry_over(0, false);
+}
+
+bool Schedule::wants_copy(std::int64_t step, Votes all) const {
+  return falls_on(options_.local.every, step) || (all & vote::copy_time) != 0;
+}
+
+void Schedule::carry_over(double seconds_since_scheduled, bool is_overdue) {
+  carried_seconds_ = seconds_since_scheduled;
+  is_overdue_ = is_overdue;
 }
 
 bool Improvements::beats(double metric, std::optional<double> other) const {

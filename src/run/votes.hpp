@@ -27,6 +27,8 @@ inline constexpr Votes save_signal = 1U << 9U;
 inline constexpr Votes stop_call = 1U << 10U;
 /// The step's metric is the best so far, and the Run saves on that.
 inline constexpr Votes improved = 1U << 11U;
+inline constexpr Votes copy_time = 1U << 12U;
+inline constexpr Votes still_copying = 1U << 13U;
 }  // namespace vote
 
 /// Collective. All ranks' votes.

@@ -111,7 +111,12 @@ void replace_file(const std::filesystem::path& path, std::string_view bytes,
 
 TemporaryName::TemporaryName(std::filesystem::path target)
     : target_(std::move(target)),
-      path_(directory_of(target_) / cat(temporary_prefix, unique_token(), temporary_suffix)) {}
+      path_(agreed(directory_of(target_), unique_token(), "")) {}
+
+std::filesystem::path TemporaryName::agreed(const std::filesystem::path& directory,
+                                            std::string_view token, std::string_view ending) {
+  return directory / cat(temporary_prefix, token, temporary_suffix, ending);
+}
 
 // Also after a rename, which leaves both names if they were links to one file.
 TemporaryName::~TemporaryName() {

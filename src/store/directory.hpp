@@ -53,6 +53,9 @@ class TemporaryName {
   TemporaryName(const TemporaryName&) = delete;
   TemporaryName& operator=(const TemporaryName&) = delete;
 
+  /// Such a name that several processes can work out from a `unique_token`. It is theirs to remove.
+  static std::filesystem::path agreed(const std::filesystem::path& directory,
+                                      std::string_view token, std::string_view ending);
   /// Also true for the side files that MPI-IO names after such a file.
   static bool matches(std::string_view file_name);
 

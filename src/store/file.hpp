@@ -15,6 +15,9 @@ class File {
       : File(path, store_of(path)->open(path, flags)) {
     if (!file_) throw_io((flags & O_CREAT) != 0 ? "create" : "open", path_, ENOENT);
   }
+  /// For a file that no store has. `path` is for messages.
+  File(std::filesystem::path path, std::unique_ptr<OpenFile> file)
+      : path_(std::move(path)), file_(std::move(file)) {}
   /// Nothing if there is no such file.
   static std::optional<File> open_if_present(const std::filesystem::path& path, int flags) {
     return if_open(path, store_of(path)->open(path, flags));
@@ -60,8 +63,6 @@ class File {
   }
 
  private:
-  File(std::filesystem::path path, std::unique_ptr<OpenFile> file)
-      : path_(std::move(path)), file_(std::move(file)) {}
   static std::optional<File> if_open(const std::filesystem::path& path,
                                      std::unique_ptr<OpenFile> file) {
     return file ? std::optional(File(path, std::move(file))) : std::nullopt;

@@ -33,6 +33,8 @@ static_assert(sizeof(LustreLayout) == 32);
 constexpr unsigned long lustre_set_stripe = _IOW('f', 154, long);
 constexpr int lustre_delay_create = O_NOCTTY | O_ASYNC;
 
+constexpr std::uint32_t tmpfs_magic = 0x01021994;
+
 /// All of FUSE has one magic number. MooseFS's source is `mfs#HOST`, with the sign in octal.
 FileSystem file_system_behind_fuse(const std::filesystem::path& path) {
   struct stat status{};
@@ -56,7 +58,7 @@ FileSystem file_system_of(const std::filesystem::path& path) {
     case 0x9123683e:  // Btrfs
     case 0x2fc12fc1:  // ZFS
     case 0xf2f52010:  // F2FS
-    case 0x01021994:  // tmpfs
+    case tmpfs_magic:
     case 0x794c7630:  // overlayfs
       return FileSystem::local;
     case 0x0bd00bd0:
@@ -95,6 +97,10 @@ class PosixStore final : public Store {
 
   [[nodiscard]] FileSystem file_system(const Path& path) const override {
     return file_system_ ? *file_system_ : file_system_of(path);
+  }
+  [[nodiscard]] bool is_memory(const Path& path) const override {
+    struct statfs status{};
+    return ::statfs(path.c_str(), &status) == 0 && status.f_type == tmpfs_magic;
   }
   [[nodiscard]] std::string client() const override { return client_; }
 
@@ -161,6 +167,17 @@ class PosixStore final : public Store {
     if (errno != EEXIST) throw_io("create the directory", directory);
     return false;
   }
+
+  void make_private_directory(const Path& directory) override {
+    if (::mkdir(directory.c_str(), 0700) == 0) return;
+    if (errno != EEXIST) throw_io("create the directory", directory);
+    struct stat found{};
+    if (::lstat(directory.c_str(), &found) != 0) throw_io("examine", directory);
+    if (!S_ISDIR(found.st_mode) || found.st_uid != ::geteuid())
+      throw IoError(cat(quote(directory), " is there already, and is no directory of this user's"));
+  }
+
+  void remove_empty_directory(const Path& directory) override { ::rmdir(directory.c_str()); }
 
   void sync_directory(const Path& directory) override {
     const auto handle = open_existing(directory, O_RDONLY | O_DIRECTORY);

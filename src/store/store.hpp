@@ -112,6 +112,8 @@ class Store {
 
   /// Decides how several hosts may write to one file.
   [[nodiscard]] virtual FileSystem file_system(const std::filesystem::path& path) const = 0;
+  /// Whether files there take up the host's memory.
+  [[nodiscard]] virtual bool is_memory(const std::filesystem::path& /*path*/) const { return true; }
   /// The same for all processes that share one cache of the store, which is to say one host.
   [[nodiscard]] virtual std::string client() const = 0;
 
@@ -137,6 +139,13 @@ class Store {
 
   /// Its parent must exist. Returns false if the name is taken.
   virtual bool make_directory(const std::filesystem::path& directory) = 0;
+  /// The same for a place where others may write too. Only this user may enter the directory, and
+  /// it throws if the name is taken by anything but such a one.
+  virtual void make_private_directory(const std::filesystem::path& directory) {
+    make_directory(directory);
+  }
+  /// Does nothing unless there is such a directory, and it is empty. A store may leave it even then.
+  virtual void remove_empty_directory(const std::filesystem::path& /*directory*/) {}
   virtual void sync_directory(const std::filesystem::path& directory) = 0;
   /// Replaces `to` atomically. If both are names of one file, both stay. Returns false if there is
   /// no such file, or no directory to move it to. Every client has the server decide that.

@@ -24,7 +24,7 @@ void for_each_listed(std::string_view list, Visit visit) {
 
 class Aggregation {
  public:
-  Aggregation(Group& group, std::size_t aggregators, const MoveWindows& move_windows,
+  Aggregation(Group& group, const Aggregators& aggregators, const MoveWindows& move_windows,
               const Announce& announce, Transfer& transfer)
       : group_(group),
         aggregators_(aggregators),
@@ -37,16 +37,19 @@ class Aggregation {
     if (windows_.empty()) return;
     on_all(group_, [&] {
       window_bytes_ = window_.reserve(window_bytes + largest_element_bytes);
-      if (!announce_ || self_ >= aggregators_) return;
-      for (std::size_t i = self_; i < windows_.size(); i += aggregators_) announce_(windows_[i]);
+      for (std::size_t i = 0; announce_ && i < windows_.size(); ++i) {
+        if (owner_of(i) == self_) announce_(windows_[i]);
+      }
     });
     const std::size_t per_round = choose_windows_per_round();
-    for (std::size_t first = 0, round = 1; first < windows_.size(); first += per_round, ++round) {
-      const auto windows =
-          std::span(windows_).subspan(first, std::min(per_round, windows_.size() - first));
+    for (std::size_t next = 0, round = 1; next < windows_.size(); ++round) {
+      const std::size_t first = next;
       std::vector<const Window*> by_owner(ranks_);
-      for (std::size_t i = 0; i < windows.size(); ++i)
-        by_owner[(first + i) % aggregators_] = &windows[i];
+      do {
+        by_owner[owner_of(next)] = &windows_[next];
+      } while (++next < windows_.size() && next % per_round != 0 &&
+               by_owner[owner_of(next)] == nullptr);
+      const auto windows = std::span(windows_).subspan(first, next - first);
       if (transfer_.writing()) collect(by_owner);
       move_windows_(windows, by_owner[self_], window_bytes_, outcome_);
       if (by_owner[self_] != nullptr) transfer_.note_window(*by_owner[self_], window_bytes_);
@@ -60,6 +63,10 @@ class Aggregation {
 
  private:
   using Round = std::span<const Window* const>;
+
+  [[nodiscard]] std::size_t owner_of(std::size_t window) const {
+    return aggregators_.choose ? aggregators_.choose(windows_[window]) : window % aggregators_.count;
+  }
 
   /// A message ends in its own CRC, so that the file's checksums vouch for each holder's copy too.
   [[nodiscard]] std::string_view close_message(char* begin, char* end, std::size_t receiver) const {
@@ -82,11 +89,11 @@ class Aggregation {
   /// One window for every aggregator, unless some rank holds too much of them.
   std::size_t choose_windows_per_round() {
     std::vector<std::uint64_t> peaks;
-    for (std::size_t count = aggregators_; count > 1; count /= 2) {
+    for (std::size_t count = aggregators_.count; count > 1; count /= 2) {
       peaks.push_back(peak_round_bytes(windows_, count));
     }
     group_.all_reduce(peaks, Group::Reduction::max);
-    std::size_t count = aggregators_;
+    std::size_t count = aggregators_.count;
     for (std::size_t i = 0; i < peaks.size() && peaks[i] > round_budget_bytes; ++i) count /= 2;
     return count;
   }
@@ -218,7 +225,7 @@ class Aggregation {
   Group& group_;
   std::size_t ranks_ = static_cast<std::size_t>(group_.size());
   std::size_t self_ = static_cast<std::size_t>(group_.rank());
-  std::size_t aggregators_;
+  const Aggregators& aggregators_;
   const MoveWindows& move_windows_;
   const Announce& announce_;
   Transfer& transfer_;
@@ -234,7 +241,7 @@ class Aggregation {
 
 }  // namespace
 
-void move_aggregated(Group& group, std::size_t aggregators, const MoveWindows& move_windows,
+void move_aggregated(Group& group, const Aggregators& aggregators, const MoveWindows& move_windows,
                      const Announce& announce, Transfer& transfer) {
   Aggregation(group, aggregators, move_windows, announce, transfer).run();
 }

@@ -17,9 +17,16 @@ using MoveWindows =
 /// Gets this rank's windows, in order, before the first round. May be empty.
 using Announce = std::function<void(const Window&)>;
 
-/// Moves the regions that are routed through aggregators, which are the first `aggregators` ranks,
-/// in rounds of bounded size. Collective; failures are thrown on every rank.
-void move_aggregated(Group& group, std::size_t aggregators, const MoveWindows& move_windows,
+struct Aggregators {
+  /// The first so many ranks.
+  std::size_t count = 1;
+  /// Which of them has a window, the same on every rank. If it is empty, they take turns.
+  std::function<std::size_t(const Window&)> choose{};
+};
+
+/// Moves the regions that are routed through aggregators, in rounds of bounded size. Collective;
+/// failures are thrown on every rank.
+void move_aggregated(Group& group, const Aggregators& aggregators, const MoveWindows& move_windows,
                      const Announce& announce, Transfer& transfer);
 
 }  // namespace relight::detail

@@ -84,7 +84,7 @@ Route route_for(Io io, const Region& region, Grain grain) {
   return in_place ? Route::in_place : Route::aggregated;
 }
 
-Written write_regions(SharedFile& file, std::span<const Region> regions,
+Written write_regions(Medium& file, std::span<const Region> regions,
                       std::span<const Piece> pieces) {
   Transfer transfer(Direction::write, regions, pieces);
   file.move(transfer);
@@ -136,7 +136,7 @@ std::vector<Holding> plan_reads(Group& group, Io io, std::span<Region> regions,
   return holdings;
 }
 
-std::vector<std::size_t> read_regions(SharedFile& file, std::span<Region> regions,
+std::vector<std::size_t> read_regions(Medium& file, std::span<Region> regions,
                                       std::vector<Piece> pieces) {
   for (Region& region : regions) region.route = Route::none;
   const std::vector<Holding> holdings = plan_reads(file.group(), file.io(), regions, pieces);
@@ -145,7 +145,7 @@ std::vector<std::size_t> read_regions(SharedFile& file, std::span<Region> region
   return wrong_regions(file.group(), transfer, holdings);
 }
 
-std::vector<std::size_t> verify_regions(SharedFile& file, std::vector<Region> regions,
+std::vector<std::size_t> verify_regions(Medium& file, std::vector<Region> regions,
                                         std::span<const std::size_t> chosen) {
   std::vector<std::uint64_t> wanted(regions.size());
   for (const std::size_t region : chosen) wanted[region] = 1;

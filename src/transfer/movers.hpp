@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "transfer/holders.hpp"
-#include "transfer/shared_file.hpp"
+#include "transfer/medium.hpp"
 
 // Whole transfers, with their checksums. Collective, and the results are the same on every rank.
 namespace relight::detail {
@@ -20,12 +20,12 @@ struct Written {
 };
 
 /// The regions are routed already, and the ranks' pieces cover them exactly.
-Written write_regions(SharedFile& file, std::span<const Region> regions,
+Written write_regions(Medium& file, std::span<const Region> regions,
                       std::span<const Piece> pieces);
 
 /// Fills the pieces, which may overlap and leave gaps, and verifies the whole of every region
 /// that any rank has a piece of. Sets their routes, and returns those of which some copy is wrong.
-std::vector<std::size_t> read_regions(SharedFile& file, std::span<Region> regions,
+std::vector<std::size_t> read_regions(Medium& file, std::span<Region> regions,
                                       std::vector<Piece> pieces);
 
 /// Its first step: routes the regions that are asked for, and shares out the reading of each box
@@ -35,7 +35,7 @@ std::vector<Holding> plan_reads(Group& group, Io io, std::span<Region> regions,
 
 /// Those of the `chosen` regions whose bytes in the file do not match their CRC. Ranks may choose
 /// different ones.
-std::vector<std::size_t> verify_regions(SharedFile& file, std::vector<Region> regions,
+std::vector<std::size_t> verify_regions(Medium& file, std::vector<Region> regions,
                                         std::span<const std::size_t> chosen);
 
 }  // namespace relight::detail

@@ -1,11 +1,10 @@
 #pragma once
 
-#include <mutex>
 #include <vector>
 
-#include "comm/agreement.hpp"
 #include "state/strided.hpp"
 #include "store/file.hpp"
+#include "transfer/writer.hpp"
 
 namespace relight::detail {
 
@@ -23,35 +22,20 @@ struct Paging {
 /// The pages that a write fills go straight to the file, since no other write has bytes there. What
 /// it has of any other page goes to that page's owner: rank 0 if it has metadata, and else a rank
 /// that follows from the offset.
-class PageWriter {
+class PageWriter final : public Writer {
  public:
   /// A rank that writes nothing may have no file, unless there are pages.
-  PageWriter(Group& group, const File* file, const Paging& paging);
+  PageWriter(Group& group, const File* file, const Paging& paging)
+      : Writer(group, paging.page_bytes > 0), file_(file), paging_(paging) {}
 
-  /// Local, and safe from several threads.
-  void write(std::uint64_t offset, std::string_view bytes);
-  /// Whether so many bytes wait for their owners that it is time to `flush`.
-  [[nodiscard]] bool is_full() const;
-
-  // Collective. A failure goes into `outcome`.
-  /// Takes the waiting bytes to their owners, which write them.
-  void flush(Outcome& outcome);
-  void flush_if_any_is_full(Outcome& outcome);
+  void write(std::uint64_t offset, std::string_view bytes) override;
 
  private:
-  void write_now(std::uint64_t offset, std::string_view bytes) const;
-  void send_to_owner(std::uint64_t offset, std::string_view bytes);
+  void write_here(std::uint64_t offset, std::string_view bytes) const override;
   [[nodiscard]] std::size_t owner_of(std::uint64_t offset) const;
-  void write_received(std::span<const std::string_view> messages) const;
 
-  Group& group_;
   const File* file_;
   const Paging& paging_;
-  mutable std::mutex mutex_;
-  /// By owner.
-  std::vector<Packer> waiting_;
-  std::uint64_t waiting_bytes_ = 0;
-  Buffer received_;
 };
 
 }  // namespace relight::detail

@@ -47,8 +47,8 @@ struct Window {
   [[nodiscard]] std::vector<Range> extents() const;
 };
 
-/// The windows that hold aggregated bytes, in file order. Window i is aggregator
-/// `i % aggregators`'s. Every rank gets the same windows, with its own slices.
+/// The windows that hold aggregated bytes, in file order. Every rank gets the same windows, with
+/// its own slices.
 std::vector<Window> plan_windows(std::span<const Region> regions, std::span<const Piece> pieces);
 
 /// This rank's largest load in any round, if each round moves so many consecutive windows.

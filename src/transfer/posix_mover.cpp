@@ -21,7 +21,7 @@ struct Scratch {
   DeviceCopier copier;
 };
 
-void write_slice(PageWriter& writer, Transfer& transfer, const Slice& slice, Scratch& scratch) {
+void write_slice(Writer& writer, Transfer& transfer, const Slice& slice, Scratch& scratch) {
   const Piece& piece = transfer.pieces()[slice.piece];
   const Strided layout = piece.in_file(transfer.region_of(piece));
   std::string_view bytes = TensorBytes(piece.memory).read(slice.positions, scratch.staging);
@@ -60,7 +60,7 @@ std::span<const Slice> share_out(std::span<const Slice> slices, int threads, Tra
   return slices.subspan(std::min(next.load(), slices.size()));
 }
 
-void write_windows(Group& group, std::size_t aggregators, PageWriter& writer, Transfer& transfer) {
+void write_windows(Group& group, std::size_t aggregators, Writer& writer, Transfer& transfer) {
   const auto write_own = [&](std::span<const Window> /*round*/, const Window* own, char* bytes,
                              Outcome& outcome) {
     // Now, while the ranks have just met and none waits for another's write.
@@ -72,31 +72,7 @@ void write_windows(Group& group, std::size_t aggregators, PageWriter& writer, Tr
                      {bytes + (extent.begin - own->file_range().begin), extent.size()});
     });
   };
-  move_aggregated(group, aggregators, write_own, nullptr, transfer);
-}
-
-void write_all(Group& group, const PosixMovers& movers, const File* file, Transfer& transfer) {
-  PageWriter writer(group, file, movers.paging);
-  write_windows(group, movers.aggregators, writer, transfer);
-
-  // One thread then waits for the device while the other checksums and writes.
-  const bool from_device = std::ranges::any_of(
-      transfer.pieces(), [](const Piece& piece) { return piece.memory.device != nullptr; });
-  const auto write = [&](Transfer& part, const Slice& slice, Scratch& scratch) {
-    group.throw_if_abandoned();
-    write_slice(writer, part, slice, scratch);
-  };
-  const std::vector<Slice> slices = plan_own_slices(transfer.regions(), transfer.pieces());
-  std::span<const Slice> left = slices;
-  do {
-    Outcome outcome;
-    outcome.attempt([&] {
-      left = share_out(left, movers.threads.value_or(from_device ? 2 : 1), transfer, write,
-                       [&] { return !writer.is_full(); });
-    });
-    writer.flush(outcome);
-    outcome.agree(group);
-  } while (movers.paging.page_bytes > 0 && group.any(!left.empty()));
+  move_aggregated(group, {aggregators}, write_own, nullptr, transfer);
 }
 
 /// Only the pieces that no other rank wants.
@@ -130,15 +106,39 @@ void read_windows(Group& group, const PosixMovers& movers, const File* file, Tra
         reader->read(extent, bytes + (extent.begin - own->file_range().begin));
     });
   };
-  move_aggregated(group, movers.aggregators, read_own, announce, transfer);
+  move_aggregated(group, {movers.aggregators}, read_own, announce, transfer);
 }
 
 }  // namespace
 
+void write_through(Group& group, const PosixMovers& movers, Writer& writer, Transfer& transfer) {
+  write_windows(group, movers.aggregators, writer, transfer);
+
+  // One thread then waits for the device while the other checksums and writes.
+  const bool from_device = std::ranges::any_of(
+      transfer.pieces(), [](const Piece& piece) { return piece.memory.device != nullptr; });
+  const auto write = [&](Transfer& part, const Slice& slice, Scratch& scratch) {
+    group.throw_if_abandoned();
+    write_slice(writer, part, slice, scratch);
+  };
+  const std::vector<Slice> slices = plan_own_slices(transfer.regions(), transfer.pieces());
+  std::span<const Slice> left = slices;
+  do {
+    Outcome outcome;
+    outcome.attempt([&] {
+      left = share_out(left, movers.threads.value_or(from_device ? 2 : 1), transfer, write,
+                       [&] { return !writer.is_full(); });
+    });
+    writer.flush(outcome);
+    outcome.agree(group);
+  } while (writer.forwards() && group.any(!left.empty()));
+}
+
 void move_with_posix(Group& group, const PosixMovers& movers, const File* file,
                      Transfer& transfer) {
   if (transfer.writing()) {
-    write_all(group, movers, file, transfer);
+    PageWriter writer(group, file, movers.paging);
+    write_through(group, movers, writer, transfer);
     return;
   }
   read_windows(group, movers, file, transfer);

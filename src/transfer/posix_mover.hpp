@@ -21,4 +21,7 @@ struct PosixMovers {
 /// if any region moves in place. Does not sync. Collective.
 void move_with_posix(Group& group, const PosixMovers& movers, const File* file, Transfer& transfer);
 
+/// The same for writes that go to `writer`, which is flushed at the end.
+void write_through(Group& group, const PosixMovers& movers, Writer& writer, Transfer& transfer);
+
 }  // namespace relight::detail

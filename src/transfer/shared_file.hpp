@@ -7,8 +7,8 @@
 #include "comm/group.hpp"
 #include "relight/checkpoint.hpp"
 #include "store/file.hpp"
+#include "transfer/medium.hpp"
 #include "transfer/page_writer.hpp"
-#include "transfer/transfer.hpp"
 
 namespace relight::detail {
 
@@ -22,16 +22,14 @@ struct Fingerprint {
 };
 
 /// A file that rank 0 has, open on the ranks that the mode needs. All of it is collective.
-class SharedFile {
+class SharedFile final : public Medium {
  public:
   SharedFile(Group& group, std::filesystem::path path, Direction direction, Io io, IoTuning tuning,
              Fingerprint fingerprint);
 
-  /// Never `automatic`.
-  [[nodiscard]] Io io() const { return io_; }
-  /// The mode whose routes the regions must take.
-  [[nodiscard]] Io routed_like() const { return has_one_writer_ ? Io::gather : io_; }
-  [[nodiscard]] Group& group() const { return group_; }
+  [[nodiscard]] Io io() const override { return io_; }
+  [[nodiscard]] Io routed_like() const override { return has_one_writer_ ? Io::gather : io_; }
+  [[nodiscard]] Group& group() const override { return group_; }
 
   /// Whether writes can go wrong without an error: OMPIO reports success when one of its
   /// aggregators has failed, and MPI-IO may let two hosts write into one page.
@@ -46,12 +44,9 @@ class SharedFile {
     if (file_) file_->drop_cache();
   }
 
-  /// Moves each region by its route.
-  void move(Transfer& transfer);
-  /// The same without MPI-IO, which does not report every failure.
-  void move_plainly(Transfer& transfer);
-  /// From now on, rank 0 alone touches the file.
-  void leave_to_root() { io_ = Io::gather; }
+  void move(Transfer& transfer) override;
+  void move_plainly(Transfer& transfer) override;
+  void leave_to_root() override { io_ = Io::gather; }
   /// Every writer's bytes are on disk when this returns.
   void sync_and_close();
 

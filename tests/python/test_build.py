@@ -7,7 +7,7 @@ import subprocess
 from jobs import BIN, ROOT
 
 FOLDERS = ["base", "comm", "state", "rng", "data", "store", "format", "transfer", "mpi"]
-FOLDERS += ["checkpoint", "catalog", "run", "convert"]
+FOLDERS += ["checkpoint", "catalog", "tier", "run", "convert"]
 
 
 def test_a_serial_hdf5_is_refused(tmp_path):

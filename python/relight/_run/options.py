@@ -42,6 +42,14 @@ class Recovery:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Local:
+    """Copies on the job's own hosts. Each holds its part and a partner's, in `directory`."""
+
+    every: int | Interval = 1
+    directory: Path = "/dev/shm"
+
+
+@dataclass(frozen=True, kw_only=True)
 class Background:
     overlapped: bool = False
     """Copies parameters and optimizer state behind the next forward and backward pass."""

@@ -54,8 +54,10 @@ class ResumeReport:
     load: LoadReport | None
     """Of the checkpoint, or of the initial weights."""
     skipped: list[str]
-    """Why each damaged checkpoint was passed over."""
+    """Why each damaged checkpoint or local copy was passed over."""
     changed_config: list[str]
+    local: bool = False
+    """A local copy was loaded. The load's path then names no file."""
 
 
 @dataclass(frozen=True, kw_only=True)

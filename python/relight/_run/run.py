@@ -7,7 +7,7 @@ import pathlib
 import sys
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
-from typing import SupportsFloat
+from typing import Literal, SupportsFloat
 
 from .. import _core
 from .._adapters import register_frameworks
@@ -27,6 +27,7 @@ from .options import (
     Io,
     IoTuning,
     Keep,
+    Local,
     Match,
     NewRanks,
     Path,
@@ -54,12 +55,14 @@ class Run:
         directory: Path | None,
         *,
         comm: Comm = None,
-        save_every: int | Interval | None = None,
+        save_every: int | Interval | Literal["auto"] | None = None,
         save_at: Sequence[int] = (),
         save_on_improvement: bool = False,
         stop_at_step: int | None = None,
         keep: Keep | None = None,
         recovery: Recovery | None = None,
+        local: Local | None = None,
+        time_between_failures: float | None = None,
         background: bool | Background = False,
         signals: Signals | None = None,
         end_time: float | None = None,
@@ -83,6 +86,8 @@ class Run:
             stop_at_step=stop_at_step,
             keep=keep,
             recovery=recovery,
+            local=local,
+            time_between_failures=time_between_failures,
             background=chosen,
             signals=signals,
             end_time=end_time,
@@ -143,7 +148,8 @@ class Run:
         """Loads a checkpoint, or the one before if it is damaged. Starts fresh only if none exists.
 
         `start` is "latest", "best", "permanent", a step or a file, and applies once, as does
-        `exclude`. If the program was launched with other `settings` than before, "new" goes on with those.
+        `exclude`. If the program was launched with other `settings` than before, "new" goes on
+        with those.
         """
         options = for_core(
             start=start,

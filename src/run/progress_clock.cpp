@@ -1,0 +1,41 @@
+#include "run/progress_clock.hpp"
+
+namespace relight::detail {
+
+ProgressClock::ProgressClock(std::filesystem::path directory, std::string launch, std::int64_t step)
+    : directory_(std::move(directory)),
+      progress_{std::move(launch), step},
+      ticker_(std::chrono::seconds(1), [this] { write(); }) {}
+
+void ProgressClock::Saving::turn(bool is_saving) const {
+  if (clock_ == nullptr) return;
+  const std::scoped_lock lock(clock_->mutex_);
+  double& spent = std::exchange(clock_->is_saving_, is_saving) ? clock_->progress_.saving_seconds
+                                                               : clock_->unfinished_seconds_;
+  spent += std::exchange(clock_->lap_, {}).seconds();
+}
+
+void ProgressClock::end_step(std::int64_t step) {
+  const std::scoped_lock lock(mutex_);
+  progress_.step = step;
+  progress_.training_seconds +=
+      std::exchange(unfinished_seconds_, 0) + std::exchange(lap_, {}).seconds();
+}
+
+JobProgress ProgressClock::read() const {
+  const std::scoped_lock lock(mutex_);
+  JobProgress now = progress_;
+  now.at = unix_time();
+  if (is_saving_) now.saving_seconds += lap_.seconds();
+  return now;
+}
+
+void ProgressClock::write() const {
+  try {
+    read().write(directory_);
+  } catch (const std::exception&) {
+    return;  // the next save tells of a disk that fails
+  }
+}
+
+}  // namespace relight::detail
