@@ -14,14 +14,14 @@ FS ?= gluster
 # Tests have more ranks than cores. One that yields while it waits stays runnable, and so takes a
 # core from those that have work. Benchmarks keep Open MPI's default.
 test test-slurm test-sanitized test-system test-packages test-wheel test-shared-fs test-nfs \
-  test-data torture torture-shared-fs: \
+  test-data torture torture-shared-fs torture-local: \
   export OMPI_MCA_threads_pthreads_yield_strategy = nanosleep
 # Images often set this, and each of the tests' many processes would then compile the package.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: build wheel toolchain test test-slurm test-sanitized test-system test-packages test-weights \
   test-programs test-data test-shared-fs test-nfs torture torture-shared-fs lint format demo bench \
-  test-wheel bench-shared-fs bench-wheel bench-data bench-lora clean
+  test-wheel bench-shared-fs bench-wheel bench-data bench-lora bench-goodput torture-local clean
 
 build: build/build.ninja
 	@$(ENV) cmake --build build --parallel $(JOBS)
@@ -49,7 +49,7 @@ test-slurm: build
 
 # These need root too.
 test-shared-fs: build
-	$(ENV) scripts/on-shared-fs $(FS) python -m pytest -q -p no:cacheprovider tests/shared_fs
+	HOST_COUNT=4 $(ENV) scripts/on-shared-fs $(FS) python -m pytest -q -p no:cacheprovider tests/shared_fs
 
 test-nfs:
 	$(MAKE) test-shared-fs FS=nfs
@@ -88,6 +88,9 @@ torture: build
 torture-shared-fs: build
 	$(ENV) scripts/on-shared-fs $(FS) python tests/shared_fs/campaign.py --seed $(SEED)
 
+torture-local: build
+	HOST_COUNT=4 $(ENV) scripts/on-shared-fs $(FS) python tests/shared_fs/local_campaign.py --seed $(SEED)
+
 demo: build/build.ninja
 	@$(ENV) cmake --build build --parallel $(JOBS) --target relight relight-train
 	@$(ENV) python examples/demo.py
@@ -100,6 +103,10 @@ bench: build/build.ninja
 
 bench-shared-fs: build
 	$(ENV) scripts/on-shared-fs $(FS) python benchmarks/shared_fs.py
+
+bench-goodput: build
+	HOST_COUNT=3 $(ENV) scripts/on-shared-fs $(FS) python benchmarks/goodput.py --seed $(SEED) \
+	  --plot build/goodput.svg
 
 bench-wheel: build
 	$(ENV) scripts/with-wheel python "$(CURDIR)/benchmarks/wheel.py"

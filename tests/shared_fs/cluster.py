@@ -20,7 +20,8 @@ ROOT = Path(__file__).resolve().parents[2]
 JOB = ROOT / "build/bin/shared-fs-job"
 SHARED = Path(os.environ.get("SHARED", "/"))
 FILE_SYSTEM = os.environ.get("FILE_SYSTEM")
-HOSTS = ("host-a", "host-b")
+ALL_HOSTS = ("host-a", "host-b", "host-c", "host-d")[: int(os.environ.get("HOST_COUNT", "2"))]
+HOSTS = ALL_HOSTS[:2]
 # Nothing that works takes this long, even under emulation.
 PATIENCE = 240
 
@@ -37,8 +38,8 @@ def on(host, *words):
 
 
 def mpirun(ranks, hosts=HOSTS):
-    """The first half of the ranks goes to the first host."""
-    counts = [ranks] if len(hosts) == 1 else [(ranks + 1) // 2, ranks // 2]
+    """The hosts get equal blocks of ranks, and the first ones any that are left over."""
+    counts = [len(range(first, ranks, len(hosts))) for first in range(len(hosts))]
     slots = ",".join(f"{host}:{count}" for host, count in zip(hosts, counts, strict=True) if count)
     return ["mpirun", "--host", slots, "-n", str(ranks)]
 
@@ -87,6 +88,7 @@ class Job:
     def __init__(self, directory, ranks=2, hosts=HOSTS, prefix=(), **options):
         usual = {"io": "auto", "background": False, "row_bytes": 1_500_001}
         usual |= {"directory": str(directory), "lock_seconds": 100, "hang_seconds": 100}
+        usual |= {"save_every": 1, "local": False}
         self.errors = tempfile.TemporaryFile("w+")  # noqa: SIM115
         self.launcher = subprocess.Popen(
             [*mpirun(ranks, hosts), *prefix, JOB, json.dumps(usual | options)],

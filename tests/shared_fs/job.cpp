@@ -115,11 +115,13 @@ class DrivenJob {
 
   Value::Map resume() {
     RunOptions options{
-        .save_every = {.steps = 1},
+        .save_every = {.steps = arguments_.at("save_every").integer()},
         .keep = {.last = 2},
         .io = parse_io(arguments_.at("io").string()),
         .lock_timeout = std::chrono::seconds(arguments_.at("lock_seconds").integer())};
     if (arguments_.at("background").boolean()) options.background = Background();
+    const bool local = arguments_.at("local").boolean();
+    if (local) options.local.every.steps = 1;
     options.tuning.collective_timeout =
         std::chrono::seconds(arguments_.at("hang_seconds").integer());
     run_.reset();
@@ -128,7 +130,11 @@ class DrivenJob {
         std::make_unique<Pattern>(world_, arguments_.at("row_bytes").integer(), run_->state());
     const ResumeReport report = run_->resume({.world = Match::lenient});
     if (report.resumed && !pattern_->is_at(report.step)) throw std::logic_error("wrong bytes");
-    if (!report.skipped.empty()) throw std::logic_error("damaged: " + report.skipped.front());
+    for (const std::string& reason : report.skipped) {
+      // The drivers take hosts away, and damage nothing.
+      if (!local || reason.find("damaged") != std::string::npos)
+        throw std::logic_error("passed over: " + reason);
+    }
     return {{"step", report.step}};
   }
 

@@ -12,6 +12,7 @@ SLURM = ROOT / "slurm"
 ENDED = {"COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL", "PREEMPTED"}
 # No job gets this far, so none can finish before a test has done what it meant to.
 FOREVER = 10**9
+RECORD_PID = 'echo $$ >"$(hostname).pid"'
 
 
 def call(*command):
@@ -89,6 +90,12 @@ class Job:
     def signal(self, name="USR1"):
         """Signals the batch script alone, as --signal=B:USR1 does ahead of the time limit."""
         call("scancel", "--batch", f"--signal={name}", self.id)
+
+    def signal_rank(self, node, name):
+        """The rank must have run RECORD_PID."""
+        pid = Path(f"{node}.pid").read_text().strip()
+        on_node = ["srun", "--overlap", f"--jobid={self.id}", "--nodes=1", "--ntasks=1", "-w", node]
+        call(*on_node, "sh", "-c", f"kill -{name} {pid}")
 
     def stop(self):
         call("relight", "request", self.run, "stop")

@@ -1,6 +1,7 @@
 import itertools
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -58,6 +59,24 @@ def train(tmp_path):
         return Job(sbatch(*options, script, run, *usual, *length, *flags), run)
 
     return submit
+
+
+@pytest.fixture
+def cut_power():
+    """A node stays off until the test is over."""
+    switches = []
+
+    def cut(name):
+        node = Path(os.environ["CLUSTER"], name)
+        switches.append(node / "off")
+        switches[-1].touch()
+        os.kill(int((node / "pid").read_text()), signal.SIGKILL)
+
+    yield cut
+    for switch in switches:
+        switch.unlink()
+    call("scancel", "--me")
+    wait_until(lambda: call("sinfo", "-h", "-p", "main", "-o", "%t") == "idle", "the nodes")
 
 
 @pytest.fixture

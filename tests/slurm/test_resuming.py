@@ -6,10 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from cluster import FOREVER, ROOT, SLURM, Job, call, sbatch, wait_until
+from cluster import FOREVER, RECORD_PID, ROOT, SLURM, Job, call, sbatch, wait_until
 
 LAUNCHERS = ["srun", "mpirun"]
-RECORD_PID = 'echo $$ >"$(hostname).pid"'
 
 
 def assert_as_if_uninterrupted(train, template, job, *flags, **settings):
@@ -17,12 +16,6 @@ def assert_as_if_uninterrupted(train, template, job, *flags, **settings):
     assert calm.outcome() == ("COMPLETED", 0)
     assert calm.status()["reason"] == "finished"
     call("relight", "diff", calm.run, job.run)
-
-
-def signal_rank(job, node, name):
-    pid = Path(f"{node}.pid").read_text().strip()
-    on_node = ["srun", "--overlap", f"--jobid={job.id}", "--nodes=1", "--ntasks=1", "-w", node]
-    call(*on_node, "sh", "-c", f"kill -{name} {pid}")
 
 
 def resumed_steps(job):
@@ -76,7 +69,7 @@ def test_a_killed_rank_costs_the_steps_since_the_last_save(train, before_trainin
     before_training(RECORD_PID)
     job = train("srun", options=["--nodelist=n1,n2"], save_every=20)
     job.wait_for_save()
-    signal_rank(job, "n2", "KILL")
+    job.signal_rank("n2", "KILL")
     job.wait_for(lambda: "before the run had finished" in job.log(), "the crash")
     last_save = job.latest_step()
     job.wait_for_launch(2)
@@ -148,19 +141,12 @@ def test_a_job_under_mpirun_survives_preemption(train):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("victim", [0, 1], ids=["with the batch script", "another"])
-def test_a_node_loses_power(train, victim):
+def test_a_node_loses_power(train, cut_power, victim):
     job = train("srun", save_every=20)
     job.wait_for_save()
-    name = call("scontrol", "show", "hostnames", job.field("NodeList")).split()[victim]
-    node = Path(os.environ["CLUSTER"], name)
-    (node / "off").touch()
-    try:
-        os.kill(int((node / "pid").read_text()), signal.SIGKILL)
-        job.wait_for_launch(2)
-        assert job.stop() == ("COMPLETED", 1)
-    finally:
-        (node / "off").unlink()
-        wait_until(lambda: call("sinfo", "-h", "-p", "main", "-o", "%t") == "idle", "the node")
+    cut_power(call("scontrol", "show", "hostnames", job.field("NodeList")).split()[victim])
+    job.wait_for_launch(2)
+    assert job.stop() == ("COMPLETED", 1)
     assert_as_if_uninterrupted(train, "srun", job, save_every=20)
 
 
