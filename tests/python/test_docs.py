@@ -68,7 +68,9 @@ def test_the_cpp_compiles(tmp_path):
 
 
 def named_state(model):
-    return get_optimizer_state_dict(model, torch.optim.AdamW(model.parameters()))
+    optimizer = torch.optim.AdamW(model.parameters())
+    torch.optim.lr_scheduler.StepLR(optimizer, 1)  # as the examples' has, which adds a key
+    return get_optimizer_state_dict(model, optimizer)
 
 
 def test_the_python_and_the_commands_run(tmp_path, monkeypatch):
@@ -158,7 +160,7 @@ def test_links_lead_somewhere():
 def test_the_reference_has_every_option_and_variable():
     reference = (ROOT / "docs/reference.md").read_text()
     headers = "".join(header.read_text() for header in (ROOT / "include/relight").glob("*.hpp"))
-    kinds = r"\w+Options|IoTuning|Background|Interval|Keep|Recovery|Signals"
+    kinds = r"\w+Options|IoTuning|Background|Interval|Keep|Recovery|Local|Signals"
     bodies = "".join(
         re.findall(rf"^struct (?:{kinds}) {{(.*?)^}};", headers, re.DOTALL | re.MULTILINE)
     )
