@@ -20,7 +20,11 @@ from typing import Any
 from xml.sax.saxutils import escape
 
 HOSTS = ["host-a", "host-b", "host-c"]
-NAMES = {"local": "Relight, local copies", "shared": "Relight, shared only", "dcp": "DCP async_save"}
+NAMES = {
+    "local": "Relight, local copies",
+    "shared": "Relight, shared only",
+    "dcp": "DCP async_save",
+}
 # "The Llama 3 Herd of Models" (2024): 419 unexpected interruptions in 54 days on 2,048 hosts.
 HOST_SECONDS_BETWEEN_FAILURES = 2048 * 54 * 86400 / 419
 Event = dict[str, Any]
@@ -105,13 +109,23 @@ def plot(records: dict[str, Record], path: Path) -> None:
         "<text transform='translate(16 175) rotate(-90)' text-anchor='middle'>step</text>",
     ]
     for tick in range(0, int(right) + 1, 10 * math.ceil(right / 80)):
-        parts.append(f"<text x='{60 + 640 * tick / right:.0f}' y='348' text-anchor='middle'>{tick}</text>")
+        parts.append(
+            f"<text x='{60 + 640 * tick / right:.0f}' y='348' text-anchor='middle'>{tick}</text>"
+        )
     for tick in range(0, int(top) + 1, 10 * math.ceil(top / 60)):
-        parts.append(f"<text x='54' y='{334 - 310 * tick / top:.0f}' text-anchor='end'>{tick}</text>")
-    for row, (system, color) in enumerate(zip(NAMES, ["#0072b2", "#009e73", "#d55e00"], strict=True)):
-        line = " ".join(f"{60 + 640 * x / right:.0f},{330 - 310 * y / top:.0f}" for x, y in curves[system])
+        parts.append(
+            f"<text x='54' y='{334 - 310 * tick / top:.0f}' text-anchor='end'>{tick}</text>"
+        )
+    for row, (system, color) in enumerate(
+        zip(NAMES, ["#0072b2", "#009e73", "#d55e00"], strict=True)
+    ):
+        line = " ".join(
+            f"{60 + 640 * x / right:.0f},{330 - 310 * y / top:.0f}" for x, y in curves[system]
+        )
         parts.append(f"<polyline points='{line}' fill='none' stroke='{color}' stroke-width='2'/>")
-        parts.append(f"<text x='75' y='{35 + 18 * row}' fill='{color}'>{escape(NAMES[system])}</text>")
+        parts.append(
+            f"<text x='75' y='{35 + 18 * row}' fill='{color}'>{escape(NAMES[system])}</text>"
+        )
     path.write_text("\n".join([*parts, "</svg>\n"]))
 
 
@@ -140,7 +154,9 @@ def project(system: str, record: Record, flags: argparse.Namespace) -> str:
 
 
 def report(records: dict[str, Record], flags: argparse.Namespace) -> None:
-    print("| | Steps lost to a kill | Stalled | Resume, s | Shared save, s | Longest stall, s | Model |")
+    print(
+        "| | Steps lost to a kill | Stalled | Resume, s | Shared save, s | Longest stall, s | Model |"
+    )
     print("|---|---|---|---|---|---|---|")
     for system, record in records.items():
         cells = [
@@ -182,7 +198,10 @@ def main() -> None:
                 on(lost_host, "rm -rf /dev/shm/relight-*")
             # What the dead job had sent goes on draining, and a new node has nothing cached.
             for host in HOSTS:
-                on(host, "sync -f $SHARED; find $SHARED -type f -exec dd if={} iflag=nocache count=0 status=none ';'")
+                on(
+                    host,
+                    "sync -f $SHARED; find $SHARED -type f -exec dd if={} iflag=nocache count=0 status=none ';'",
+                )
         print(f"launch {kill + 1} of {flags.kills + 1}", file=sys.stderr, flush=True)
     report(records, flags)
     if flags.plot:

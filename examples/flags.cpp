@@ -15,7 +15,8 @@ std::variant<Flags, int> parse_flags(int argc, char** argv, bool speak) {
   std::string save_every = std::to_string(flags.save_every);
   app.add_option("--save-every", save_every, "Steps between saves, or auto; 0 for only at the end")
       ->check(from_zero | CLI::IsMember({"auto"}));
-  app.add_option("--local-every", flags.local_every, "Steps between copies on the hosts; 0 for none")
+  app.add_option("--local-every", flags.local_every,
+                 "Steps between copies on the hosts; 0 for none")
       ->check(from_zero);
   app.add_option("--local-dir", flags.local_directory, "Where each host keeps them");
   app.add_option("--seed", flags.seed, "For the weights, the dropout and the order of the data");

@@ -75,6 +75,10 @@ class CopiedJob {
 
 class LocalCopies : public MpiTest {
  protected:
+  LocalCopies() {
+    on_root([&] { fs::create_directory(run_directory); });
+  }
+
   [[nodiscard]] fs::path host(int number) const { return directory / detail::cat("host-", number); }
 
   [[nodiscard]] std::unique_ptr<CopiedJob> job_on(const Communicator& comm, int host_number,
@@ -366,9 +370,9 @@ TEST_F(LocalCopies, DoNotPassAStepThatSomeoneCountsOn) {
 }
 
 TEST_F(LocalCopies, IfTheyDoNotFitTheJobSaysSoOnceAndSavesAsEver) {
-  const Intercept full(host(size - 1), [](const SystemCall& call) {
-    return call.name == "fallocate" ? ENOSPC : 0;
-  });
+  on_root([&] { fs::create_directory(host(size - 1)); });
+  const Intercept full(
+      host(size - 1), [](const SystemCall& call) { return call.name == "fallocate" ? ENOSPC : 0; });
   const auto job = job_on(world, rank);
   job->resume();
   for (int step = 1; step <= 7; ++step) EXPECT_EQ(job->step().saved.has_value(), step % 3 == 0);

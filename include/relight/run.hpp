@@ -271,8 +271,8 @@ class Run {
   /// if checkpointing is off. The call is collective.
   std::optional<Saved> save();
   /// Waits for a background save, and saves unless this step is saved and no metric has come since.
-  /// It then frees the local copies, the lock and all MPI resources, so no collective call may follow. The call is
-  /// collective.
+  /// It then frees the local copies, the lock and all MPI resources, so no collective call may
+  /// follow. The call is collective.
   ///
   /// It returns 0, or `requeue_status` after any stop but that of `relight request stop`. If the
   /// last checkpoint cannot be made, it throws.

@@ -27,7 +27,9 @@ class Job:
         self.optimizer = torch.optim.AdamW(self.model.parameters(), lr=0.1 / seed)
 
     def state_dict(self):
-        return dict(zip(("model", "optim"), get_state_dict(self.model, self.optimizer), strict=True))
+        return dict(
+            zip(("model", "optim"), get_state_dict(self.model, self.optimizer), strict=True)
+        )
 
     def load_state_dict(self, state):
         parts = {"model_state_dict": state["model"], "optim_state_dict": state["optim"]}
@@ -38,7 +40,9 @@ class Job:
             self.model(torch.linspace(-1, step, 10).view(2, 5)).square().sum().backward()
             self.optimizer.step()
             self.optimizer.zero_grad()
-        return [getattr(one, "full_tensor", one.detach)().tolist() for one in self.model.parameters()]
+        return [
+            getattr(one, "full_tensor", one.detach)().tolist() for one in self.model.parameters()
+        ]
 
     def run(self, directory):
         return relight.Run(directory).track(model=self.model, optimizer=self.optimizer)

@@ -61,9 +61,8 @@ TEST_F(TorchObjects, TrainableStoresWhatHasChangedAndNamesAnotherBase) {
   load(world, path, State().track("net", same), {.exclude = {"optimizer"}});
   EXPECT_TRUE(same_tensors(same.parameters(), net.parameters()));
   Net other(2);
-  EXPECT_THAT(agreed_error<IncompatibleError>([&] {
-                load(world, path, State().track("net", other), {.only = {"net"}});
-              }),
+  EXPECT_THAT(agreed_error<IncompatibleError>(
+                  [&] { load(world, path, State().track("net", other), {.only = {"net"}}); }),
               HasSubstr("another base, in first.weight, tied"));
 }
 

@@ -25,8 +25,11 @@ CopyLease CopyLease::read(const std::filesystem::path& run) {
 }
 
 void CopyLease::write(DirectoryLock& lock) const {
-  const Value::Map fields = {{"version", control_version}, {"token", token}, {"inherited", inherited},
-                             {"directory", directory.native()}, {"home", home}};
+  const Value::Map fields = {{"version", control_version},
+                             {"token", token},
+                             {"inherited", inherited},
+                             {"directory", directory.native()},
+                             {"home", home}};
   lock.replace_file(in_run::copies, to_json(fields) + "\n");
 }
 

@@ -99,8 +99,11 @@ class StretchReader {
 }  // namespace
 
 Value JobProgress::to_value() const {
-  return Value::Map{{"launch", launch}, {"step", step}, {"at", at},
-                    {"training_seconds", training_seconds}, {"saving_seconds", saving_seconds}};
+  return Value::Map{{"launch", launch},
+                    {"step", step},
+                    {"at", at},
+                    {"training_seconds", training_seconds},
+                    {"saving_seconds", saving_seconds}};
 }
 
 JobProgress JobProgress::from_value(const Value& value) {

@@ -46,7 +46,8 @@ struct Stretch {
 };
 
 /// `latest` is that of the job which runs, or has died last.
-std::vector<Stretch> list_stretches(const History& history, const std::optional<JobProgress>& latest);
+std::vector<Stretch> list_stretches(const History& history,
+                                    const std::optional<JobProgress>& latest);
 
 /// In seconds, from the first resume on.
 struct TimeAccount {

@@ -46,7 +46,8 @@ class FileDestination final : public Destination {
   /// 2. The index and the seal are written and synced. Without this sync the rename could reach the
   ///    disk first, and a power cut would leave a torn file in place of the old checkpoint.
   /// 3. The rename replaces the old file atomically, so whatever has the name is whole.
-  /// 4. The directory is synced, since retention must delete nothing for a name that may yet be lost.
+  /// 4. The directory is synced, since retention must delete nothing for a name that may yet be
+  /// lost.
   void commit(const CommitHooks& hooks) override {
     on_root(file_->group(), [&] {
       // Opened anew, so that an NFS client drops pages that other hosts have written to since.
@@ -62,40 +63,40 @@ class FileDestination final : public Destination {
   }
 
  private:
-void create_temporary() {
-  if (names_directory(path_)) throw_io("write", path_, EISDIR);
-  temporary_ = std::make_unique<TemporaryName>(behind_links(path_));
-  try {
-    File file = File::create(temporary_->path(), Striping::from_hints(options_.tuning.hints));
-    file.inherit_permissions(path_);
-    if (!file.preallocate(plan_->file_bytes()) &&
-        !std::exchange(*has_warned_, true)) {
-      log_warning(cat("the file system of ", quote(path_), " cannot reserve space, ",
-                      "so a full disk will show only while writing"));
+  void create_temporary() {
+    if (names_directory(path_)) throw_io("write", path_, EISDIR);
+    temporary_ = std::make_unique<TemporaryName>(behind_links(path_));
+    try {
+      File file = File::create(temporary_->path(), Striping::from_hints(options_.tuning.hints));
+      file.inherit_permissions(path_);
+      if (!file.preallocate(plan_->file_bytes()) && !std::exchange(*has_warned_, true)) {
+        log_warning(cat("the file system of ", quote(path_), " cannot reserve space, ",
+                        "so a full disk will show only while writing"));
+      }
+      FileBuilder::begin(file, plan_->layout());
+      file.close();
+    } catch (const IoError&) {
+      rethrow_with(cat("cannot save ", quote(path_)));
     }
-    FileBuilder::begin(file, plan_->layout());
-    file.close();
-  } catch (const IoError&) {
-    rethrow_with(cat("cannot save ", quote(path_)));
   }
-}
 
-void read_back(std::span<const std::uint32_t> crcs) {
-  std::vector<Region> regions = plan_->regions().all;
-  std::vector<std::size_t> written;
-  for (std::size_t i = 0; i < regions.size(); ++i) {
-    regions[i].crc = crcs[i];
-    if (regions[i].route != Route::none) written.push_back(i);
+  void read_back(std::span<const std::uint32_t> crcs) {
+    std::vector<Region> regions = plan_->regions().all;
+    std::vector<std::size_t> written;
+    for (std::size_t i = 0; i < regions.size(); ++i) {
+      regions[i].crc = crcs[i];
+      if (regions[i].route != Route::none) written.push_back(i);
+    }
+    SharedFile file(file_->group(), temporary_path_, Direction::read, Io::direct, options_.tuning,
+                    Fingerprint{plan_->file_bytes()});
+    // This host's pages show what it wrote, and not what another has written over them.
+    if (!file.on_one_host()) file.drop_cache();
+    const std::vector<std::size_t> wrong = verify_regions(file, std::move(regions), written);
+    if (wrong.empty()) return;
+    throw IoError(cat("cannot save ", quote(path_),
+                      ": MPI-IO reported no error, but did not write ",
+                      list_some(plan_->regions().labels(wrong))));
   }
-  SharedFile file(file_->group(), temporary_path_, Direction::read, Io::direct, options_.tuning,
-                  Fingerprint{plan_->file_bytes()});
-  // This host's pages show what it wrote, and not what another has written over them.
-  if (!file.on_one_host()) file.drop_cache();
-  const std::vector<std::size_t> wrong = verify_regions(file, std::move(regions), written);
-  if (wrong.empty()) return;
-  throw IoError(cat("cannot save ", quote(path_), ": MPI-IO reported no error, but did not write ",
-                    list_some(plan_->regions().labels(wrong))));
-}
 
   std::filesystem::path path_;
   SaveOptions options_;

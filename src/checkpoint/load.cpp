@@ -63,7 +63,8 @@ void changing_state(Group& group, std::string_view consequence, const std::funct
 }
 
 Loaded match_and_read(Group& group, const std::filesystem::path& path, const State& state,
-                      const LoadOptions& given, std::set<std::string>& overwritten, const Elsewhere* elsewhere) {
+                      const LoadOptions& given, std::set<std::string>& overwritten,
+                      const Elsewhere* elsewhere) {
   const Stopwatch stopwatch;
   std::map<std::string, double> phase_seconds;
   auto end_phase = [&, phase = Stopwatch()](const char* name) mutable {
@@ -129,11 +130,13 @@ Loaded match_and_read(Group& group, const std::filesystem::path& path, const Sta
 }  // namespace
 
 Loaded load_file(Group& group, const std::filesystem::path& path, const State& state,
-                 const LoadOptions& given, std::set<std::string>& overwritten, const Elsewhere* elsewhere) {
+                 const LoadOptions& given, std::set<std::string>& overwritten,
+                 const Elsewhere* elsewhere) {
   Checkpointer::of(state).wait(group);
   Loaded loaded;
-  agreeing(group,
-           [&](Group& ranks) { loaded = match_and_read(ranks, path, state, given, overwritten, elsewhere); });
+  agreeing(group, [&](Group& ranks) {
+    loaded = match_and_read(ranks, path, state, given, overwritten, elsewhere);
+  });
   return loaded;
 }
 

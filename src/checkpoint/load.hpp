@@ -19,6 +19,6 @@ struct Loaded {
 /// is refused unless it replaces them all, and adds its own before it reads.
 Loaded load_file(Group& group, const std::filesystem::path& path, const State& state,
                  const LoadOptions& given, std::set<std::string>& overwritten,
- const Elsewhere* elsewhere = nullptr);
+                 const Elsewhere* elsewhere = nullptr);
 
 }  // namespace relight::detail

@@ -42,7 +42,8 @@ class OpenCheckpoint {
 
  private:
   /// Fills `contents_`.
-  Fingerprint share_metadata(Group& group, std::chrono::milliseconds visibility_timeout, const Elsewhere* elsewhere);
+  Fingerprint share_metadata(Group& group, std::chrono::milliseconds visibility_timeout,
+                             const Elsewhere* elsewhere);
   void refuse(std::span<const std::size_t> wrong);
 
   std::filesystem::path path_;

@@ -35,7 +35,8 @@ bool is_chosen(const LoadOptions& options, std::string_view name) {
   const auto matches = [&](const std::string& only) { return escape(only) == tracked_part(name); };
   // Weights that are loaded alone must still be brought up from their module's version, and
   // fit their base.
-  const bool is_base = is_record(name) && (name.ends_with(".$base") || name.ends_with(".$base_layouts"));
+  const bool is_base =
+      is_record(name) && (name.ends_with(".$base") || name.ends_with(".$base_layouts"));
   return options.only.empty() || tracked_part(name) == record::versions || is_base ||
          std::ranges::any_of(options.only, matches);
 }

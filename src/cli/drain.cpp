@@ -93,7 +93,8 @@ class Drain {
     if (!lease_.token.empty()) found = list();
     const Inventory inventory(found, lease_, catalog_);
     std::int64_t step = newest_point(catalog_).second;
-    if (!inventory.usable.empty() && inventory.usable.front().label.point() > newest_point(catalog_)) {
+    if (!inventory.usable.empty() &&
+        inventory.usable.front().label.point() > newest_point(catalog_)) {
       step = inventory.usable.front().label.step;
       const std::filesystem::path path = write(inventory.usable.front());
       result.json = {{"step", step}, {"path", path.native()}};
@@ -103,7 +104,8 @@ class Drain {
     result.json["skipped"] = Value::of(reasons);
     result.lines.insert(result.lines.end(), reasons.begin(), reasons.end());
     if (result.json["step"].is_null()) {
-      result.lines.emplace_back("These hosts have no whole copy that is newer than the checkpoints.");
+      result.lines.emplace_back(
+          "These hosts have no whole copy that is newer than the checkpoints.");
       // A host that was left out may have the rest.
       if (!lease_.token.empty() && (found.empty() || inventory.lacks_parts_after(step))) {
         result.status = Status::no;
@@ -145,8 +147,10 @@ class Drain {
           copy.parts[number].file_name.substr(part_prefix(copy.label.id, number).size()));
     }
     std::set<std::int64_t> written;
-    for (const Value& answer : ask({{"task", "write"}, {"id", copy.label.id},
-                                    {"file", temporary.path().native()}, {"holders", holders}}))
+    for (const Value& answer : ask({{"task", "write"},
+                                    {"id", copy.label.id},
+                                    {"file", temporary.path().native()},
+                                    {"holders", holders}}))
       written.insert(answer.integer());
     if (written.size() != copy.parts.size()) {
       throw IoError(cat("only ", written.size(), " of the ", copy.parts.size(), " parts of step ",
@@ -158,8 +162,10 @@ class Drain {
     lock_.confirm();
     temporary.replace_target();
     append_event(lock_.directory(), "drain",
-                 {{"step", copy.label.step}, {"file", path.filename().native()},
-                  {"bytes", copy.spread.file_bytes}, {"seconds", stopwatch.seconds()}});
+                 {{"step", copy.label.step},
+                  {"file", path.filename().native()},
+                  {"bytes", copy.spread.file_bytes},
+                  {"seconds", stopwatch.seconds()}});
     return path;
   }
 
@@ -176,7 +182,8 @@ class Drain {
     bool has_any_answered = false;
     for (std::string line; std::getline(lines, line);) {
       const std::size_t mark = line.find(answer_mark);
-      const std::string rest = mark == std::string::npos ? "" : line.substr(mark + answer_mark.size());
+      const std::string rest =
+          mark == std::string::npos ? "" : line.substr(mark + answer_mark.size());
       const auto text = from_hex(rest.substr(0, rest.find_first_of("\r ")));
       if (mark == std::string::npos || !text) {
         others.push_back(line);
@@ -186,7 +193,8 @@ class Drain {
       if (!text->empty()) answers.push_back(from_json(*text));
     }
     complaints_ = others.empty() ? "" : ": " + list_some(others, "; ");
-    if (!has_any_answered) throw IoError(cat("no host has answered through ", quote(launcher_[0]), complaints_));
+    if (!has_any_answered)
+      throw IoError(cat("no host has answered through ", quote(launcher_[0]), complaints_));
     return answers;
   }
 
@@ -213,7 +221,8 @@ class Drain {
 
 }  // namespace
 
-Result drain(const std::string& run, const std::vector<std::string>& launcher, double wait_seconds) {
+Result drain(const std::string& run, const std::vector<std::string>& launcher,
+             double wait_seconds) {
   return Drain(run, launcher, wait_seconds).run();
 }
 

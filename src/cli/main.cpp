@@ -144,8 +144,9 @@ class CommandLine {
         add("drain", "Write a dead job's newest local copy to RUN: drain RUN -- LAUNCHER", "RUN",
             [this] { return drain(operand_, launcher_, gc_.wait_seconds); });
     rescue
-        .add_option("LAUNCHER", launcher_,
-                    "After --, what runs a command once on each host; by default only this host counts")
+        .add_option(
+            "LAUNCHER", launcher_,
+            "After --, what runs a command once on each host; by default only this host counts")
         ->type_name("");
     add("drain-host", "", "ORDER", [this] { return drain_host(operand_); }).group("");
     for (CLI::App* app : {&back, &clean, &rescue}) {

@@ -85,7 +85,8 @@ void read_matching(const Arguments& in, auto& options) {
 
 Interval interval_from(const Value& given) {
   if (given == Value("auto")) return {.automatic = true};
-  if (given.type() == Value::Type::string) detail::throw_not_a("'auto' or a number of steps", given);
+  if (given.type() == Value::Type::string)
+    detail::throw_not_a("'auto' or a number of steps", given);
   if (given.type() != Value::Type::map) return {.steps = given.integer()};
   const Arguments in(given);
   Interval interval;

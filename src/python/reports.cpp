@@ -45,7 +45,7 @@ Value as_value(const ResumeReport& report) {
                     {"load", as_value(report.load)},
                     {"skipped", Value::of(report.skipped)},
                     {"changed_config", Value::of(report.changed_config)},
- {"local", report.local}};
+                    {"local", report.local}};
 }
 
 Value as_value(const RankedCheckpoint& best) {

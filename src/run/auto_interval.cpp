@@ -74,7 +74,8 @@ void AutoInterval::choose() {
   const double stall = median(stalls_);
   const double duration = median(durations_);
   const double young = std::sqrt(2 * stall * between);
-  // The formula takes a save to be short. Nor should one job keep the file system busy all the time.
+  // The formula takes a save to be short. Nor should one job keep the file system busy all the
+  // time.
   const double chosen = std::max(young, 2 * duration);
   seconds_ = chosen;
   if (std::abs(chosen - told_seconds_) <= told_seconds_ / 4) return;

@@ -10,12 +10,13 @@
 
 namespace relight::detail {
 
-Copier::Copier(Group& group, const RunOptions& options, RunDirectory* files, const State& state, Schedule& schedule)
+Copier::Copier(Group& group, const RunOptions& options, RunDirectory* files, const State& state,
+               Schedule& schedule)
     : group_(group), options_(options), files_(files), state_(state), schedule_(schedule) {
   const std::string name =
       from_root(group, [&] { return name_on_hosts(files_->catalog().directory); });
+  std::filesystem::path directory;
   try {
-    std::filesystem::path directory;
     on_all(group, [&] {
       directory = std::filesystem::absolute(options.local.directory) / name;
       try {
@@ -28,6 +29,7 @@ Copier::Copier(Group& group, const RunOptions& options, RunDirectory* files, con
     hosts_ = Hosts::find(group, directory);
     is_on_ = true;
   } catch (const IoError&) {
+    store_of(directory)->remove_empty_directory(directory);
     bear_with_failure();
   }
 }
@@ -115,8 +117,15 @@ void Copier::copy_if_due(const TrainState& train_state, Votes all, bool is_savin
 }
 
 void Copier::start(const TrainState& train_state) {
-  const CopyLabel label{unique_token(), record_.run_id, lease_token_, record_.lineage.generation,
-                        train_state.global_step, base_, record_.start, record_.exclude, owed_step_,
+  const CopyLabel label{unique_token(),
+                        record_.run_id,
+                        lease_token_,
+                        record_.lineage.generation,
+                        train_state.global_step,
+                        base_,
+                        record_.start,
+                        record_.exclude,
+                        owed_step_,
                         schedule_.seconds_since_scheduled()};
   // As it is, `relight drain` can put it among the run's recovery checkpoints.
   RunRecord record = record_;
@@ -161,8 +170,7 @@ void Copier::bear_with_failure() {
       log_warning("a local copy was left out: " + failure.message);
     return;
   }
-  if (group_.is_root())
-    log_warning(cat("going on without local copies: ", failure.message));
+  if (group_.is_root()) log_warning(cat("going on without local copies: ", failure.message));
   is_on_ = is_owed_ = false;
   checkpointer_ = {};
   clear_hosts();

@@ -14,7 +14,7 @@ class Copier {
  public:
   /// `files` is null but on rank 0.
   Copier(Group& group, const RunOptions& options, RunDirectory* files, const State& state,
- Schedule& schedule);
+         Schedule& schedule);
 
   /// Null if the hosts have no usable directory.
   [[nodiscard]] const Hosts* hosts() const { return hosts_ ? &*hosts_ : nullptr; }

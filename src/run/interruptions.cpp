@@ -77,15 +77,14 @@ void Interruptions::drop_late_save_signal() {
   since_save_for_others_signal_.reset();
 }
 
-Votes Interruptions::end_step() {
+Votes Interruptions::end_step(bool is_saving) {
   const double seconds = step_.seconds();
   if (deadline_) deadline_->note_step(seconds);
-  return votes() | (seconds > 1 ? vote::slow_step : 0);
+  return votes(is_saving) | (seconds > 1 ? vote::slow_step : 0);
 }
 
-Votes Interruptions::votes() {
-  // Not in every step: on a parallel file system, each look goes to a server.
-  if (!directory_.empty() && (!since_look_ || since_look_->seconds() >= 1)) look_for_requests();
+Votes Interruptions::votes(bool is_saving) {
+  if (!is_saving) look_for_requests();
   renew_handlers();
   drop_late_save_signal();
   Votes own = requests_;
@@ -97,6 +96,8 @@ Votes Interruptions::votes() {
 }
 
 void Interruptions::look_for_requests() {
+  // Not in every step: on a parallel file system, each look goes to a server.
+  if (directory_.empty() || (since_look_ && since_look_->seconds() < 1)) return;
   since_look_.emplace();
   requests_ = 0;
   if (is_requested(directory_, Request::stop)) requests_ |= vote::stop_request;
@@ -115,6 +116,8 @@ void Interruptions::note_load(double seconds) {
 
 void Interruptions::note_save(double seconds) {
   if (deadline_) deadline_->note_save(seconds);
+  // The next save may begin at once.
+  look_for_requests();
 }
 
 void Interruptions::acknowledge(Votes all) {

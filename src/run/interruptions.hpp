@@ -53,8 +53,10 @@ class Interruptions {
   Interruptions(const RunOptions& options, std::filesystem::path directory);
 
   void begin_step();
-  Votes end_step();
-  Votes votes();
+  /// While a background save fills the link to the file server, a look for requests could take
+  /// seconds. They would have to wait for that save anyway.
+  Votes end_step(bool is_saving);
+  Votes votes(bool is_saving);
 
   /// Safe on any thread, and in a signal handler.
   void request_stop() { stop_is_called_for_ = true; }

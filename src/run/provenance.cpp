@@ -132,7 +132,8 @@ double process_age_seconds() {
   const std::optional<std::int64_t> ticks = parse_integer(field);
   double uptime = 0;
   if (!ticks || !(std::ifstream("/proc/uptime") >> uptime)) return 0;
-  return std::max(0.0, uptime - (static_cast<double>(*ticks) / static_cast<double>(::sysconf(_SC_CLK_TCK))));
+  return std::max(
+      0.0, uptime - (static_cast<double>(*ticks) / static_cast<double>(::sysconf(_SC_CLK_TCK))));
 }
 
 }  // namespace relight::detail

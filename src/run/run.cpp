@@ -85,6 +85,7 @@ class Run::Impl {
     reported.clear();
     has_stepped_ = false;
     is_fresh_ = !report.resumed;
+    is_from_copy_ = report.local;
     train_state.global_step = step = report.step;
     start_step();
     is_saved_ = report.resumed && is_own_regular_file(report);
@@ -134,7 +135,7 @@ class Run::Impl {
 
   bool stop_requested() {
     group().enter({Kind::stop_requested, step});
-    note_ending(ending_of(count_votes(group(), interruptions_->votes())));
+    note_ending(ending_of(count_votes(group(), interruptions_->votes(/*is_saving=*/false))));
     return ending_ > Ending::stop_at_step;
   }
 
@@ -214,7 +215,8 @@ class Run::Impl {
 
   Votes vote_on_step(std::int64_t next, bool save) {
     detail::Group& ranks = group();
-    Votes own = interruptions_->end_step() | saver_->end_step();
+    Votes own = saver_->end_step();
+    own |= interruptions_->end_step(/*is_saving=*/(own & vote::still_saving) != 0);
     if (files_) own |= schedule_.votes(automatic_seconds());
     if (copier_) own |= copier_->end_step();
     if (files_ && options_.save_on_improvement && improvements_.would_be_best(reported))
@@ -381,7 +383,7 @@ class Run::Impl {
 
   /// Only on rank 0.
   [[nodiscard]] bool wants_last_save() const {
-    if (has_stepped_ || !files_ || !files_->would_abandon())
+    if (has_stepped_ || is_from_copy_ || !files_ || !files_->would_abandon())
       return !is_saved_ || has_unsaved_metric_;
     // A job that went back only to evaluate.
     if (has_unsaved_metric_) {
@@ -448,6 +450,8 @@ class Run::Impl {
 
   /// Since the last resume.
   bool has_stepped_ = false;
+  /// Its steps are then in no file yet.
+  bool is_from_copy_ = false;
   /// It has started without a checkpoint, and made no step or save since.
   bool is_fresh_ = false;
 };

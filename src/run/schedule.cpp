@@ -17,13 +17,15 @@ bool falls_on(const Interval& interval, std::int64_t step) {
 }
 
 bool has_passed(const Interval& interval, double seconds) {
-  return interval.time.count() > 0 && seconds >= std::chrono::duration<double>(interval.time).count();
+  return interval.time.count() > 0 &&
+         seconds >= std::chrono::duration<double>(interval.time).count();
 }
 
 }  // namespace
 
 void check_run_options(const RunOptions& options) {
-  for (const Interval& interval : {options.save_every, options.recovery.every, options.local.every}) {
+  for (const Interval& interval :
+       {options.save_every, options.recovery.every, options.local.every}) {
     if (interval.steps < 0 || interval.time.count() < 0)
       throw UsageError("an interval cannot be negative");
   }
@@ -52,7 +54,8 @@ void check_run_options(const RunOptions& options) {
 
 std::string encode_for_agreement(const RunOptions& options) {
   Packer out;
-  for (const Interval& interval : {options.save_every, options.recovery.every, options.local.every}) {
+  for (const Interval& interval :
+       {options.save_every, options.recovery.every, options.local.every}) {
     out.put(interval.steps).put(interval.time.count()).put(interval.automatic);
   }
   if (options.background) out.put(options.background->when_busy);

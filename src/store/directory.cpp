@@ -110,8 +110,7 @@ void replace_file(const std::filesystem::path& path, std::string_view bytes,
 }
 
 TemporaryName::TemporaryName(std::filesystem::path target)
-    : target_(std::move(target)),
-      path_(agreed(directory_of(target_), unique_token(), "")) {}
+    : target_(std::move(target)), path_(agreed(directory_of(target_), unique_token(), "")) {}
 
 std::filesystem::path TemporaryName::agreed(const std::filesystem::path& directory,
                                             std::string_view token, std::string_view ending) {

@@ -144,7 +144,8 @@ class Store {
   virtual void make_private_directory(const std::filesystem::path& directory) {
     make_directory(directory);
   }
-  /// Does nothing unless there is such a directory, and it is empty. A store may leave it even then.
+  /// Does nothing unless there is such a directory, and it is empty. A store may leave it even
+  /// then.
   virtual void remove_empty_directory(const std::filesystem::path& /*directory*/) {}
   virtual void sync_directory(const std::filesystem::path& directory) = 0;
   /// Replaces `to` atomically. If both are names of one file, both stay. Returns false if there is

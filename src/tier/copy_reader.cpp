@@ -27,9 +27,9 @@ class CopyMedium final : public Medium {
       const std::uint64_t stripe = stripe_of(*own);
       outcome.attempt([&] { copy_.part_with(stripe).read(stripe, own->file_range(), bytes); });
     };
-    const Aggregators readers{
-        static_cast<std::size_t>(group_.size()),
-        [&](const Window& window) { return copy_.reader_of(stripe_of(window)); }};
+    const Aggregators readers{static_cast<std::size_t>(group_.size()), [&](const Window& window) {
+                                return copy_.reader_of(stripe_of(window));
+                              }};
     move_aggregated(group_, readers, read_own, nullptr, transfer);
   }
 

@@ -41,7 +41,8 @@ Hosts Hosts::find(Group& group, const std::filesystem::path& directory) {
 }
 
 std::string name_on_hosts(const std::filesystem::path& run) {
-  return cat("relight-", ::geteuid(), '-', to_token(mix(0, store_of(run)->canonical(run).native())));
+  return cat("relight-", ::geteuid(), '-',
+             to_token(mix(0, store_of(run)->canonical(run).native())));
 }
 
 void clear_host(const std::filesystem::path& directory, const std::string& kept) {

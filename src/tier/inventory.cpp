@@ -35,8 +35,9 @@ std::string cover(Copy& copy, const std::vector<const FoundPart*>& own,
       const auto bad = std::ranges::find_if(
           damaged, [&](const FoundPart* found) { return found->file_name.starts_with(prefix); });
       return cat("part ", part + 1, " of ", copy.spread.parts(),
-                 bad != damaged.end() ? cat(" is damaged on ", (*bad)->host_name, ": ", (*bad)->damage)
-                                      : " is lost: none of these hosts has it");
+                 bad != damaged.end()
+                     ? cat(" is damaged on ", (*bad)->host_name, ": ", (*bad)->damage)
+                     : " is lost: none of these hosts has it");
     }
     const FoundPart* least_busy = std::ranges::min(
         holders[part], {}, [&](const FoundPart* found) { return parts_by_host[found->host]; });
@@ -49,8 +50,11 @@ std::string cover(Copy& copy, const std::vector<const FoundPart*>& own,
 }  // namespace
 
 Value FoundPart::to_value() const {
-  return Value::Map{{"host", host}, {"host_name", host_name}, {"file", file_name},
-                    {"header", header ? header->to_value() : Value()}, {"damage", damage}};
+  return Value::Map{{"host", host},
+                    {"host_name", host_name},
+                    {"file", file_name},
+                    {"header", header ? header->to_value() : Value()},
+                    {"damage", damage}};
 }
 
 FoundPart FoundPart::from_value(const Value& value) {
@@ -113,15 +117,16 @@ Inventory::Inventory(const std::vector<FoundPart>& found, const CopyLease& lease
       continue;
     }
     refused.push_back({is_own ? std::optional(label.step) : std::nullopt,
-                       cat("the local copy of step ", label.step, " cannot be used: ", reason), is_in_history});
+                       cat("the local copy of step ", label.step, " cannot be used: ", reason),
+                       is_in_history});
   }
   std::ranges::sort(usable, std::greater(), [](const Copy& copy) { return copy.label.point(); });
   std::ranges::sort(refused, std::greater(), &Refused::step);
 }
 
 bool Inventory::lacks_parts_after(std::int64_t step) const {
-  return std::ranges::any_of(refused,
-                             [&](const Refused& copy) { return copy.lacks_parts && copy.step > step; });
+  return std::ranges::any_of(
+      refused, [&](const Refused& copy) { return copy.lacks_parts && copy.step > step; });
 }
 
 std::vector<std::string> Inventory::reasons_after(std::int64_t step) const {

@@ -27,7 +27,8 @@ class MetadataImage final : public OpenFile {
     for (; block != blocks_->end() && block->first < offset + size; ++block) {
       const std::uint64_t begin = std::max(offset, block->first);
       const std::uint64_t end = std::min(offset + size, block->first + block->second.size());
-      if (begin < end) block->second.copy(out + (begin - offset), end - begin, begin - block->first);
+      if (begin < end)
+        block->second.copy(out + (begin - offset), end - begin, begin - block->first);
     }
   }
   void write_at(std::uint64_t offset, std::string_view bytes) override {

@@ -44,9 +44,13 @@ CopyLabel CopyLabel::from_value(const Value& value) {
 }
 
 Value PartHeader::to_value() const {
-  return Value::Map{{"version", part_version}, {"label", label.to_value()},
-                    {"file_bytes", spread.file_bytes}, {"hosts", spread.hosts},
-                    {"run", spread.run}, {"part", part}, {"crc", crc}};
+  return Value::Map{{"version", part_version},
+                    {"label", label.to_value()},
+                    {"file_bytes", spread.file_bytes},
+                    {"hosts", spread.hosts},
+                    {"run", spread.run},
+                    {"part", part},
+                    {"crc", crc}};
 }
 
 PartHeader PartHeader::from_value(const Value& value) {

@@ -65,7 +65,8 @@ class Aggregation {
   using Round = std::span<const Window* const>;
 
   [[nodiscard]] std::size_t owner_of(std::size_t window) const {
-    return aggregators_.choose ? aggregators_.choose(windows_[window]) : window % aggregators_.count;
+    return aggregators_.choose ? aggregators_.choose(windows_[window])
+                               : window % aggregators_.count;
   }
 
   /// A message ends in its own CRC, so that the file's checksums vouch for each holder's copy too.

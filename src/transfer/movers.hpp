@@ -20,8 +20,7 @@ struct Written {
 };
 
 /// The regions are routed already, and the ranks' pieces cover them exactly.
-Written write_regions(Medium& file, std::span<const Region> regions,
-                      std::span<const Piece> pieces);
+Written write_regions(Medium& file, std::span<const Region> regions, std::span<const Piece> pieces);
 
 /// Fills the pieces, which may overlap and leave gaps, and verifies the whole of every region
 /// that any rank has a piece of. Sets their routes, and returns those of which some copy is wrong.

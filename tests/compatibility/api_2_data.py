@@ -8,7 +8,9 @@ model = torch.nn.Sequential(torch.nn.Linear(2, 2).requires_grad_(False), torch.n
 state = {
     "model": relight.Trainable(model),
     "own": relight.resumable(torch.utils.data.DataLoader(range(9), 2, shuffle=True)),
-    "lanes": relight.DataLoader(lambda lane, lanes: range(lane, 40, lanes), lanes=4, global_batch=4),
+    "lanes": relight.DataLoader(
+        lambda lane, lanes: range(lane, 40, lanes), lanes=4, global_batch=4
+    ),
     "mixed": relight.DataLoader([range(5), range(9)], weights=[1, 3], global_batch=4),
     "whole": relight.Sampler(9, global_batch=2, drop_last=True),
 }

@@ -85,7 +85,10 @@ def test_the_python_and_the_commands_run(tmp_path, monkeypatch):
         model(batch).sum().backward()
         optimizer.step()
 
-    dcp.save({"step": 1000, "model": model.state_dict(), "optimizer": named_state(model)}, checkpoint_id="dcp/step-1000")
+    dcp.save(
+        {"step": 1000, "model": model.state_dict(), "optimizer": named_state(model)},
+        checkpoint_id="dcp/step-1000",
+    )
     for page, code in blocks("python"):
         if page == "frameworks.md":  # test_with_frameworks.py runs these
             continue

@@ -121,7 +121,12 @@ def fit(checkpoint, loader=shuffled, model=Model, more=list, **options):
             **options_with_defaults,
         )
         trainer.fit(module := model(), loader(), data.DataLoader(Noisy(), 10))
-        counts = [trainer.global_step, trainer.current_epoch, counting.batches, counting.validations]
+        counts = [
+            trainer.global_step,
+            trainer.current_epoch,
+            counting.batches,
+            counting.validations,
+        ]
         return module.state_dict(), module.history, counts
 
     result = (launch := Launch(None))(program)
@@ -184,7 +189,10 @@ def test_logged_metrics_choose_what_is_kept(tmp_path):
     _, history, _ = fit(Checkpoint(tmp_path, save_every=2, keep=keep, background=True))
     losses = [dict(epoch)["val_loss"] for epoch in history]
     with relight.open(f"{tmp_path}@best") as best:
-        assert (best.step, best.metrics["val_loss"]) == (5 + 5 * losses.index(max(losses)), max(losses))
+        assert (best.step, best.metrics["val_loss"]) == (
+            5 + 5 * losses.index(max(losses)),
+            max(losses),
+        )
         assert len(list(tmp_path.glob("step-*.h5"))) == len({best.step, 15})
 
 

@@ -169,7 +169,9 @@ class Campaign:
         self.finish()
         while sum(count for what, count in self.counts.items() if "kills" in what) < kills:
             self.kill_job()
-            after = self.dice.choices([None, self.kill_drain, self.drain, self.finish], [15, 3, 1, 1])
+            after = self.dice.choices(
+                [None, self.kill_drain, self.drain, self.finish], [15, 3, 1, 1]
+            )
             if after[0]:
                 after[0]()
                 self.check_shared_files()

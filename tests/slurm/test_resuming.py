@@ -185,7 +185,9 @@ def test_a_python_program_under_plain_srun_asks_slurm_for_its_end(tmp_path):
 def test_lightning_is_requeued_by_relight_and_not_by_itself(tmp_path):
     example = f"{ROOT}/examples/with_lightning.py"
     command = f"exec relight-requeue --dir run -- srun --mpi=pmix python {example} run 1 100000"
-    job = Job(sbatch("--time=30", "--requeue", "--open-mode=append", "--wrap", command), tmp_path / "run")
+    job = Job(
+        sbatch("--time=30", "--requeue", "--open-mode=append", "--wrap", command), tmp_path / "run"
+    )
     job.wait_for_launch(1)
     job.signal()
     job.wait_for_launch(2)
