@@ -105,8 +105,7 @@ bench-shared-fs: build
 	$(ENV) scripts/on-shared-fs $(FS) python benchmarks/shared_fs.py
 
 bench-goodput: build
-	HOST_COUNT=3 $(ENV) scripts/on-shared-fs $(FS) python benchmarks/goodput.py --seed $(SEED) \
-	  --plot build/goodput.svg
+	$(ENV) scripts/on-shared-fs $(FS) python benchmarks/goodput.py --seed $(SEED) --plot build/goodput.svg
 
 bench-wheel: build
 	$(ENV) scripts/with-wheel python "$(CURDIR)/benchmarks/wheel.py"

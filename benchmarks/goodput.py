@@ -1,7 +1,7 @@
-"""What kills cost a job on three hosts whose file server has a slow link.
+"""What kills cost a job on several hosts whose file server has a slow link.
 
-Run it through scripts/on-shared-fs, with HOST_COUNT=3. The systems take turns, and each meets the
-same kills. docs/performance.md has the method.
+Run it through scripts/on-shared-fs. The systems take turns, and each meets the same kills.
+docs/performance.md has the method.
 """
 
 import argparse
@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 from xml.sax.saxutils import escape
 
-HOSTS = ["host-a", "host-b", "host-c"]
+HOSTS = ["host-a", "host-b", "host-c", "host-d"][: int(os.environ.get("HOST_COUNT", "2"))]
 NAMES = {
     "local": "Relight, local copies",
     "shared": "Relight, shared only",
@@ -136,10 +136,9 @@ def spread(numbers: list[float], digits: int) -> str:
     return f"{mean} ({least} to {most})"
 
 
-def project(system: str, record: Record, flags: argparse.Namespace) -> str:
-    """A model: each host has as much state as here, and the file system does not grow with them."""
+def project(system: str, record: Record, flags: argparse.Namespace, growth: float) -> str:
+    """A model of the time in kept steps, if shared saves and resumes take `growth` times as long."""
     between = HOST_SECONDS_BETWEEN_FAILURES / flags.model_hosts
-    growth = flags.model_hosts / len(HOSTS)
     resume = statistics.fmean(record.resume_seconds())
     stalls = record.all_of("stall_seconds")
     if system == "local":
@@ -155,9 +154,10 @@ def project(system: str, record: Record, flags: argparse.Namespace) -> str:
 
 def report(records: dict[str, Record], flags: argparse.Namespace) -> None:
     print(
-        "| | Steps lost to a kill | Stalled | Resume, s | Shared save, s | Longest stall, s | Model |"
+        "| | Steps lost to a kill | Stalled | Resume, s | Shared save, s | Longest stall, s |"
+ " Model: the link grows with the hosts | Model: it does not |"
     )
-    print("|---|---|---|---|---|---|---|")
+    print("|---" * 8 + "|")
     for system, record in records.items():
         cells = [
             NAMES[system],
@@ -166,7 +166,8 @@ def report(records: dict[str, Record], flags: argparse.Namespace) -> None:
             spread(record.resume_seconds(), 2),
             spread(record.all_of("save_seconds"), 1),
             f"{max(record.all_of('stall_seconds')):.3f}",
-            project(system, record, flags),
+            project(system, record, flags, 1),
+            project(system, record, flags, flags.model_hosts / len(HOSTS)),
         ]
         print(f"| {' | '.join(cells)} |")
 
@@ -175,13 +176,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--seed", type=int, default=1)
-    add("--kills", type=int, default=8)
-    add("--seconds-between-kills", type=float, default=22, help="on average")
-    add("--megabytes", type=float, default=24, help="of state, on all hosts together")
-    add("--megabits", type=int, default=24, help="a second, of the file server's link")
-    add("--step-seconds", type=float, default=0.4)
+    add("--kills", type=int, default=6)
+    add("--seconds-between-kills", type=float, default=24, help="on average")
+    add("--megabytes", type=float, default=16, help="of state, on all hosts together")
+    add("--megabits", type=int, default=12, help="a second, of the file server's link")
+    add("--step-seconds", type=float, default=0.5)
     add("--save-every", type=int, default=1, help="steps; a save is skipped while one is in flight")
-    add("--local-save-every", type=int, default=50, help="the same beside local copies")
+    add("--local-save-every", type=int, default=40, help="the same beside local copies")
     add("--model-hosts", type=int, default=1024)
     add("--model-restart-seconds", type=float, default=120, help="from a failure to the resume")
     add("--plot", type=Path, help="an SVG file")

@@ -24,12 +24,12 @@ def relight(*words, status=0):
 
 
 def flags_for(run, steps):
-    flags = ["--dir", run, "--data", TEXT, "--steps", steps, "--save-every", 20, "--streams", 4]
+    flags = ["--dir", run, "--data", TEXT, "--steps", steps, "--save-every", 0, "--streams", 4]
     return [*flags, "--local-every", 1, "--local-dir", run.parent / "node's memory", "--lenient"]
 
 
 def kill_after_step(run, command, step):
-    """Kills rank 0 between two checkpoints, and returns the last one's step."""
+    """Kills rank 0, whose claim has its process id."""
     with subprocess.Popen([str(word) for word in command], stderr=subprocess.PIPE) as job:
         trace = run.parent / "trace/rank-0.txt"
         while not trace.exists() or f"\n{step} " not in trace.read_text():
@@ -38,20 +38,21 @@ def kill_after_step(run, command, step):
         (claim,) = run.glob(".writer-*")
         os.kill(int(claim.name.split("-")[2]), signal.SIGKILL)
         job.communicate()
-    return json.loads(relight("show", "--json", run))["summary"]["step"]
 
 
 @pytest.fixture
 def run(tmp_path):
-    """That of a job on two ranks which was killed soon after step 30."""
+    """That of a job on two ranks which saved step 20, and was killed soon after step 30."""
     run = tmp_path / "my run"
-    command = [ROOT / "scripts/mpirun-local", 2, BIN / "relight-train", *flags_for(run, 39)]
-    assert kill_after_step(run, [*command, "--trace", tmp_path / "trace"], 30) == 20
+    assert launch(2, "relight-train", *flags_for(run, 20)).returncode == 0
+    command = [ROOT / "scripts/mpirun-local", 2, BIN / "relight-train", *flags_for(run, 10**9)]
+    kill_after_step(run, [*command, "--trace", tmp_path / "trace"], 30)
     return run
 
 
 def go_on(run, ranks=2):
-    job = launch(ranks, "relight-train", *flags_for(run, 39))
+    steps = int((run.parent / "trace/rank-0.txt").read_text().split("\n")[-2].split()[0]) + 4
+    job = launch(ranks, "relight-train", *flags_for(run, steps))
     assert job.returncode == 0, job.stderr
     assert not list((run.parent / "node's memory").iterdir())
     events = json.loads(relight("log", "--json", run))["events"]
