@@ -21,7 +21,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: build wheel toolchain test test-slurm test-sanitized test-system test-packages test-weights \
   test-programs test-data test-shared-fs test-nfs torture torture-shared-fs lint format demo bench \
-  test-wheel bench-shared-fs bench-wheel bench-data bench-lora bench-goodput torture-local clean
+  test-wheel bench-shared-fs bench-wheel bench-data bench-lora bench-goodput torture-local docs clean
 
 build: build/build.ninja
 	@$(ENV) cmake --build build --parallel $(JOBS)
@@ -115,6 +115,9 @@ bench-data: build
 
 bench-lora: build
 	$(ENV) python benchmarks/lora.py --dir $(BENCH_DIR)
+
+docs: build
+	$(ENV) scripts/build-docs
 
 lint: build/build.ninja
 	$(ENV) scripts/lint $(JOBS)
