@@ -1,13 +1,12 @@
 """Local copies and the automatic interval, as the second release has them. Never change it."""
 
-import sys
 from pathlib import Path
 
 import numpy as np
 
 import relight
 
-directory, weights = Path(sys.argv[1]), np.zeros(5)
+directory, weights = Path.cwd(), np.zeros(5)
 local = relight.Local(every=relight.Interval(steps=1, seconds=60), directory=directory / "memory")
 for step in (0, 2):
     run = relight.Run(directory / "run", save_every="auto", time_between_failures=3600, local=local)

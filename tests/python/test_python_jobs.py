@@ -299,7 +299,7 @@ def test_the_first_releases_python_program_and_file(tmp_path):
     )
 
 
-@pytest.mark.parametrize("name", ["api_2.py", "api_2_data.py"])
+@pytest.mark.parametrize("name", ["api_2.py", "api_2_data.py", "api_2_local.py"])
 def test_the_second_releases_python_programs(tmp_path, name):
     subprocess.run([sys.executable, ROOT / "tests/compatibility" / name], cwd=tmp_path, check=True)
 
