@@ -155,7 +155,7 @@ def project(system: str, record: Record, flags: argparse.Namespace, growth: floa
 def report(records: dict[str, Record], flags: argparse.Namespace) -> None:
     print(
         "| | Steps lost to a kill | Stalled | Resume, s | Shared save, s | Longest stall, s |"
- " Model: the link grows with the hosts | Model: it does not |"
+        " Model: the link grows with the hosts | Model: it does not |"
     )
     print("|---" * 8 + "|")
     for system, record in records.items():

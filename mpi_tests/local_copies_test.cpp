@@ -297,6 +297,76 @@ TEST_F(LocalCopies, StandInForADamagedCheckpoint) {
   die_at(4);
   on_root([&] { flip_bit(run_directory / "step-0000000003.h5", 20); });
   expect_resumes(all_hosts(), 4, true, "modified or damaged");
+  // That job has set the file aside, and has died before a copy of its own.
+  expect_resumes(all_hosts(), 4, true);
+}
+
+TEST_F(LocalCopies, OutlastAJobThatGoesBackOnlyToEvaluate) {
+  die_at(8);
+  {
+    const auto job = job_on(world, rank);
+    EXPECT_EQ(job->resume({.from = Start::at_or_before(3)}).step, 3);
+    job->run.finish();
+  }
+  expect_resumes(all_hosts(), 8, true);
+}
+
+TEST_F(LocalCopies, AResumedOneIsSavedAtTheFinishFromAnyWorkingDirectory) {
+  die_at(5);
+  const fs::path before = fs::current_path();
+  fs::current_path(run_directory);
+  const auto job = job_on(world, rank);
+  job->resume();
+  job->run.finish();
+  fs::current_path(before);
+  expect_resumes(all_hosts(), 5, false);
+}
+
+TEST_F(LocalCopies, LeaveOutAStepWithNewNan) {
+  std::vector<float> weights(3);
+  {
+    const auto job = job_on(world, rank);
+    job->run.track("weights", view(weights));
+    job->resume();
+    train(*job, 1, rank);
+    weights[1] = std::nanf("");
+    job->step();
+    // It waits for the copy, and then fails.
+    agreed_error<Error>([&] { job->resume({.from = Start::file(directory / "none.h5")}); });
+  }
+  if (rank == 0) {
+    EXPECT_THAT(warnings.lines, Contains(HasSubstr("step 2 has NaN")));
+  }
+  const auto job = job_on(world, rank);
+  job->run.track("weights", view(weights));
+  EXPECT_EQ(job->resume().step, 1);
+  EXPECT_EQ(weights[1], 0);
+}
+
+TEST_F(LocalCopies, ComeBackAfterAPromisedSaveThoughASaveIsAlwaysInFlight) {
+  options.save_every = {.steps = 1};
+  options.save_at = {1};
+  options.background = Background();
+  const auto job = job_on(world, rank);
+  job->resume();
+  job->step();
+  job->step();
+  train(*job, 3, rank);
+  job->run.finish();
+}
+
+TEST_F(LocalCopies, TheLastWholeOneStaysWhenNoMoreFit) {
+  die_at(4);
+  const Intercept full(
+      host(size - 1), [](const SystemCall& call) { return call.name == "fallocate" ? ENOSPC : 0; });
+  {
+    const auto job = job_on(world, rank);
+    job->resume();
+    job->step();
+    agreed_error<Error>([&] { job->resume({.from = Start::file(directory / "none.h5")}); });
+  }
+  const auto job = job_on(world, rank);
+  EXPECT_EQ(job->resume().step, 4);
 }
 
 TEST_F(LocalCopies, AStartingPointAppliesOnce) {

@@ -5,7 +5,14 @@ from pathlib import Path
 project = "Relight"
 extensions = ["myst_parser", "sphinx.ext.autodoc", "breathe"]
 root_doc = "docs/site/contents"
-include_patterns = ["README.md", "CONTRIBUTING.md", "docs", "docs/*.md", "docs/site", "docs/site/*.rst"]
+include_patterns = [
+    "README.md",
+    "CONTRIBUTING.md",
+    "docs",
+    "docs/*.md",
+    "docs/site",
+    "docs/site/*.rst",
+]
 default_role = "code"
 myst_heading_anchors = 3
 

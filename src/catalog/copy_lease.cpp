@@ -15,8 +15,11 @@ CopyLease CopyLease::read(const std::filesystem::path& run) {
     parse_or_damaged(path, [&] {
       if (!text) return;
       const Value fields = from_json(*text);
-      lease = {fields.at("token").string(), fields.at("inherited").string(),
-               fields.at("directory").string(), fields.at("home").as<std::uint64_t>()};
+      lease = {fields.at("token").string(),
+               fields.at("inherited").string(),
+               fields.at("directory").string(),
+               fields.at("home").as<std::uint64_t>(),
+               {fields.at("base_generation").integer(), fields.at("base_step").integer()}};
     });
   } catch (const DamagedError& error) {
     log_warning(cat(error.what(), "; ignoring it"));
@@ -25,11 +28,10 @@ CopyLease CopyLease::read(const std::filesystem::path& run) {
 }
 
 void CopyLease::write(DirectoryLock& lock) const {
-  const Value::Map fields = {{"version", control_version},
-                             {"token", token},
-                             {"inherited", inherited},
-                             {"directory", directory.native()},
-                             {"home", home}};
+  const Value::Map fields = {
+      {"version", control_version},      {"token", token}, {"inherited", inherited},
+      {"directory", directory.native()}, {"home", home},   {"base_generation", base.first},
+      {"base_step", base.second}};
   lock.replace_file(in_run::copies, to_json(fields) + "\n");
 }
 

@@ -19,6 +19,9 @@ struct CopyLease {
   std::filesystem::path directory{};
   /// The inode of the run's shared directory, which tells that from a duplicate of it.
   std::uint64_t home = 0;
+  /// The generation and step of the newest checkpoint that the inherited copy was found to follow.
+  /// The one that it was made after may have been set aside as damaged.
+  std::pair<std::int64_t, std::int64_t> base{-1, 0};
 
   /// Empty if there is no such file, or it is damaged.
   static CopyLease read(const std::filesystem::path& run);

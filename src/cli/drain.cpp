@@ -7,6 +7,7 @@
 #include <iostream>
 #include <set>
 
+#include "base/hash.hpp"
 #include "base/host.hpp"
 #include "base/subprocess.hpp"
 #include "base/text.hpp"
@@ -23,7 +24,10 @@ namespace {
 using namespace detail;
 
 // Orders and answers are in hexadecimal, which passes through any launcher and remote shell.
+// An answer goes in short lines, since srun cuts long ones and mixes the pieces: each has the mark,
+// a token of the answering process, a colon and some digits. The last has no digits.
 constexpr std::string_view answer_mark = "relight-drain:";
+constexpr std::size_t answer_line_bytes = 256;
 
 /// A host's client may not see a new file at once.
 File open_when_visible(const std::filesystem::path& path, std::uint64_t bytes) {
@@ -58,6 +62,12 @@ Value::List write_parts(const std::filesystem::path& directory, const Value& ord
   return written;
 }
 
+void remove_parts_of(const std::string& run_id, const std::filesystem::path& directory) {
+  for (const FoundPart& part : list_parts(directory, /*verify=*/false)) {
+    if (part.header && part.header->label.run_id == run_id) remove_file(directory / part.file_name);
+  }
+}
+
 Value::List obey(const Value& order) {
   const std::filesystem::path directory = order.at("directory").string();
   const std::string& task = order.at("task").string();
@@ -67,6 +77,7 @@ Value::List obey(const Value& order) {
   if (task == "write") return write_parts(directory, order);
   Value::List answers;
   if (task == "clear") leave_host(directory);
+  if (task == "clear_own") remove_parts_of(order.at("run_id").string(), directory);
   if (task != "list") return answers;
   for (const FoundPart& part : list_parts(directory, /*verify=*/true))
     answers.push_back(part.to_value());
@@ -113,7 +124,9 @@ class Drain {
       }
     }
     CopyLease::revoke(lock_);
-    ask({{"task", "clear"}});
+    // If the run has been moved, another may have taken its path, and so its place on the hosts.
+    const bool has_moved = lease_.directory.filename() != name_on_hosts(lock_.directory());
+    ask({{"task", has_moved ? "clear_own" : "clear"}, {"run_id", catalog_.settings.run_id}});
     return result;
   }
 
@@ -179,18 +192,25 @@ class Drain {
     std::istringstream lines(run_for_output(command));
     Value::List answers;
     std::vector<std::string> others;
+    std::map<std::string, std::string> by_token;
     bool has_any_answered = false;
     for (std::string line; std::getline(lines, line);) {
       const std::size_t mark = line.find(answer_mark);
       const std::string rest =
           mark == std::string::npos ? "" : line.substr(mark + answer_mark.size());
-      const auto text = from_hex(rest.substr(0, rest.find_first_of("\r ")));
-      if (mark == std::string::npos || !text) {
+      const std::size_t colon = rest.find(':');
+      const std::string digits = rest.substr(colon + 1);
+      const auto text = from_hex(digits.substr(0, digits.find_first_of("\r ")));
+      if (colon == std::string::npos || !text) {
         others.push_back(line);
         continue;
       }
       has_any_answered = true;
-      if (!text->empty()) answers.push_back(from_json(*text));
+      std::string& whole = by_token[rest.substr(0, colon)];
+      whole += *text;
+      if (!text->empty() || whole.empty()) continue;
+      const Value answer = from_json(whole);
+      answers.insert(answers.end(), answer.list().begin(), answer.list().end());
     }
     complaints_ = others.empty() ? "" : ": " + list_some(others, "; ");
     if (!has_any_answered)
@@ -230,10 +250,15 @@ Result drain_host(const std::string& order) {
   const std::optional<std::string> text = from_hex(order);
   if (!text) throw UsageError("only `relight drain` calls this");
   try {
-    // A write for each line, so that the hosts' lines do not mix. The empty one shows life.
-    std::cout << cat(answer_mark, '\n') << std::flush;
-    for (const Value& answer : obey(from_json(*text)))
-      std::cout << cat(answer_mark, to_hex(to_json(answer)), '\n') << std::flush;
+    // A write for each line, so that the hosts' lines do not mix.
+    const auto say = [token = unique_token()](std::string_view bytes) {
+      std::cout << cat(answer_mark, token, ':', to_hex(bytes), '\n') << std::flush;
+    };
+    say("");  // shows life, should the order fail
+    const std::string answer = to_json(obey(from_json(*text)));
+    for (std::size_t at = 0; at < answer.size(); at += answer_line_bytes)
+      say(answer.substr(at, answer_line_bytes));
+    say("");
   } catch (const Error&) {
     rethrow_with(host_name());
   }

@@ -25,7 +25,13 @@ double median(std::deque<double> numbers) {
 AutoInterval::AutoInterval(const RunOptions& options, Journal& journal,
                            const std::filesystem::path& directory, std::uint64_t hosts)
     : options_(options), journal_(journal), hosts_(hosts) {
-  const History history = read_history(directory);
+  History history;
+  try {
+    history = read_history(directory);
+  } catch (const IoError& error) {
+    // No other rank would hear of it.
+    log_warning(cat("save_every=auto does without the earlier jobs' events: ", error.what()));
+  }
   const std::vector<Stretch> stretches = list_stretches(history, std::nullopt);
   // The last is this job's.
   for (std::size_t i = 0; i + 1 < stretches.size(); ++i) {

@@ -46,7 +46,7 @@ void Copier::restart(const std::optional<CopyLabel>& loaded) {
       return;
     }
     CopyLease{lease_token_, inherited_id, hosts_->directory,
-              status_of(files_->catalog().directory).inode}
+              status_of(files_->catalog().directory).inode, newest_point(files_->catalog())}
         .write(files_->lock());
     config_ = config_document(options_);
     provenance_ = files_->journal().provenance();
@@ -74,11 +74,20 @@ void Copier::look_at_directory() {
   if (files_ == nullptr) return;
   record_ = files_->next_record();
   base_ = newest_point(files_->catalog());
+  const std::vector<Checkpoint>& live = files_->catalog().live;
+  base_nan_count_ = live.empty() ? 0 : live.back().summary.non_finite().nan;
 }
 
 void Copier::note_durable(std::int64_t step) {
   look_at_directory();
   if (step >= owed_step_) owed_step_ = 0;
+  if (step >= promised_step_) promised_step_ = 0;
+  if (is_on_ || std::exchange(slots_.whole, {}).empty()) return;
+  try {
+    if (hosts_ && hosts_->is_first) leave_host(hosts_->directory);
+  } catch (const IoError& error) {
+    log_warning(error.what());
+  }
 }
 
 void Copier::fence() {
@@ -98,15 +107,15 @@ void Copier::copy_if_due(const TrainState& train_state, Votes all, bool is_savin
   const std::int64_t step = train_state.global_step;
   if (schedule_.due(step, all, false) == SaveKind::scheduled) owed_step_ = step;
   // A resume from a later copy would go past that step, and it would never be saved.
-  if (!is_saving) is_holding_back_ = false;
-  if (schedule_.is_promised(step, all)) is_holding_back_ = true;
+  if (!is_saving) promised_step_ = 0;
+  if (schedule_.is_promised(step, all)) promised_step_ = step;
   if (schedule_.wants_copy(step, all)) {
     is_owed_ = is_on_;
     schedule_.note_copy();
   }
   if ((all & vote::still_copying) != 0) return;
   wait();
-  if (is_holding_back_ || !std::exchange(is_owed_, false)) return;
+  if (promised_step_ > 0 || !std::exchange(is_owed_, false)) return;
   try {
     start(train_state);
   } catch (const CallbackError&) {
@@ -135,11 +144,16 @@ void Copier::start(const TrainState& train_state) {
   record.epoch = train_state.epoch;
   ++record.sequence;
   const SaveOptions save{Io::direct, label.step, options_.compare_replicas, options_.tuning};
-  const SaveExtras extras{
+  SaveExtras extras{
       .run_summary = record.to_value(),
       .config = config_,
       .provenance = provenance_,
       .elsewhere = [this, label] { return copy_destination(*hosts_, slots_, label); }};
+  // Else every restart would resume a passing fault, which the last checkpoint is free of.
+  extras.before_commit = [known = base_nan_count_, step = label.step](NonFinite found) {
+    if (found.nan > known)
+      throw UsageError(cat("step ", step, " has NaN in more tensors than the last checkpoint"));
+  };
   in_flight_ = checkpointer_.start(group_, cat("local copy of step ", label.step), state_, save,
                                    options_.background.value_or(Background()), extras);
   in_flight_->imply_fence();
@@ -173,13 +187,14 @@ void Copier::bear_with_failure() {
   if (group_.is_root()) log_warning(cat("going on without local copies: ", failure.message));
   is_on_ = is_owed_ = false;
   checkpointer_ = {};
-  clear_hosts();
+  // The last whole copy stays until a shared save has passed it.
+  clear_hosts(slots_.whole);
 }
 
-void Copier::clear_hosts() {
+void Copier::clear_hosts(const std::string& kept) {
   try {
     on_all(group_, [&] {
-      if (hosts_ && hosts_->is_first) leave_host(hosts_->directory);
+      if (hosts_ && hosts_->is_first) leave_host(hosts_->directory, kept);
     });
   } catch (const IoError& error) {
     if (group_.is_root()) log_warning(error.what());

@@ -51,7 +51,7 @@ class Copier {
   /// Call it while handling an Error.
   void bear_with_failure();
   void tell_size(const SaveReport& report);
-  void clear_hosts();
+  void clear_hosts(const std::string& kept = {});
 
   Group& group_;
   const RunOptions& options_;
@@ -62,8 +62,8 @@ class Copier {
   bool is_on_ = false;
   bool has_lease_ = false;
   bool is_owed_ = false;
-  /// While a shared save is under way that someone counts on.
-  bool is_holding_back_ = false;
+  /// That of a shared save under way that someone counts on. Else 0.
+  std::int64_t promised_step_ = 0;
   /// That of the latest scheduled save, until one is durable. Else 0.
   std::int64_t owed_step_ = 0;
   bool has_warned_ = false;
@@ -73,6 +73,7 @@ class Copier {
   std::string lease_token_;
   RunRecord record_;
   HistoryPoint base_;
+  std::int64_t base_nan_count_ = 0;
   Value config_;
   Value provenance_;
 

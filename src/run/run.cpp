@@ -88,9 +88,11 @@ class Run::Impl {
     is_from_copy_ = report.local;
     train_state.global_step = step = report.step;
     start_step();
-    is_saved_ = report.resumed && is_own_regular_file(report);
+    is_saved_ = report.resumed && !report.local && is_own_regular_file(report);
     schedule_.note_save(SaveKind::scheduled);
-    if (copier_) copier_->restart(copy);
+    // A job that goes back may only want to evaluate, so earlier copies count until it has stepped.
+    if (copier_ && (copy || options.from == Start::latest() || copier_->has_restarted()))
+      copier_->restart(copy);
     if (copier_ && copy) schedule_.carry_over(copy->seconds_since_scheduled, copier_->owes_save());
     // A local copy says nothing about the time that a save will need.
     if (report.load && !copy) interruptions_->note_load(report.load->seconds);

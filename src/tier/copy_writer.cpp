@@ -7,6 +7,7 @@
 #include "base/text.hpp"
 #include "state/json.hpp"
 #include "store/directory.hpp"
+#include "tier/inventory.hpp"
 #include "tier/metadata_image.hpp"
 #include "transfer/posix_mover.hpp"
 
@@ -159,7 +160,10 @@ class CopyDestination final : public Destination, public Medium {
     // A file system in memory may promise more than the job is allowed, and the kernel would then
     // kill a rank. So the two copies together get half of what is free.
     if (bytes > slots_.bytes && store_of(hosts_.directory)->is_memory(hosts_.directory)) {
-      const std::uint64_t room = (available_memory_bytes() + (2 * slots_.bytes)) / 2;
+      std::uint64_t held = 0;
+      for (const FoundPart& part : list_parts(hosts_.directory, /*verify=*/false))
+        held += part.header ? part.header->spread.part_bytes(part.header->part) : 0;
+      const std::uint64_t room = (available_memory_bytes() + held) / 2;
       if (2 * bytes > room) {
         throw IoError(cat("two copies need ", format_bytes(2 * bytes), " in ",
                           quote(hosts_.directory), ", and half of the free memory is ",

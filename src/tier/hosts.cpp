@@ -53,8 +53,8 @@ void clear_host(const std::filesystem::path& directory, const std::string& kept)
   }
 }
 
-void leave_host(const std::filesystem::path& directory) {
-  clear_host(directory);
+void leave_host(const std::filesystem::path& directory, const std::string& kept) {
+  clear_host(directory, kept);
   store_of(directory)->remove_empty_directory(directory);
 }
 

@@ -40,7 +40,7 @@ std::string name_on_hosts(const std::filesystem::path& run);
 
 /// Deletes what Relight has put into a host's directory, but for the copy with the id `kept`.
 void clear_host(const std::filesystem::path& directory, const std::string& kept = {});
-/// Deletes all of that, and the directory if it is then empty.
-void leave_host(const std::filesystem::path& directory);
+/// The same, and then the directory if it is empty.
+void leave_host(const std::filesystem::path& directory, const std::string& kept = {});
 
 }  // namespace relight::detail

@@ -15,8 +15,9 @@ std::string why_not_in_history(const CopyLabel& label, const CopyLease& lease,
   if (!lease.covers(label.lease, label.id))
     return "the run has been rolled back since, or has gone on without it";
   // A damaged checkpoint was not meant to go, but a deleted one was.
-  if (newest_point(catalog) < label.base && catalog.unreadable.empty())
-    return cat("it follows the checkpoint of step ", label.base.second, ", which was removed");
+  const HistoryPoint base = label.id == lease.inherited ? lease.base : label.base;
+  if (newest_point(catalog) < base && catalog.unreadable.empty())
+    return cat("it follows the checkpoint of step ", base.second, ", which was removed");
   return {};
 }
 

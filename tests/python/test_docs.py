@@ -44,7 +44,9 @@ CUDA_CONTEXT = "float* weights; cudaStream_t stream; curandStateXORWOW* curand_s
 
 def blocks(language):
     pattern = re.compile(rf"^```(?:{language})\n(.*?)^```", re.DOTALL | re.MULTILINE)
-    pages = [page for page in PAGES if "tutorial" not in page.name]  # test_with_tutorials.py runs those
+    pages = [
+        page for page in PAGES if "tutorial" not in page.name
+    ]  # test_with_tutorials.py runs those
     return [(page.name, block) for page in pages for block in pattern.findall(page.read_text())]
 
 

@@ -84,6 +84,15 @@ def test_a_drained_copy_is_the_file_that_a_save_would_have_made(run, tmp_path):
     assert start["step"] == drained["step"] > 20 and "local" not in start
 
 
+def test_draining_a_moved_run_spares_the_one_that_has_taken_its_place(run, tmp_path):
+    moved = run.rename(tmp_path / "moved")
+    shutil.rmtree(tmp_path / "trace")
+    command = [BIN / "relight-train", *flags_for(run, 10**9), "--trace", tmp_path / "trace"]
+    kill_after_step(run, command, 30)
+    relight("drain", moved)
+    assert go_on(run, ranks=1)[0]["local"]
+
+
 def test_a_rollback_makes_the_copies_void(run):
     relight("rollback", run, "--to", 20)
     start, told = go_on(run)
