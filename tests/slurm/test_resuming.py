@@ -1,12 +1,10 @@
 """A job that is submitted once goes on through whatever the cluster does to it."""
 
-import os
-import signal
 from pathlib import Path
 
 import pytest
 
-from cluster import FOREVER, RECORD_PID, ROOT, SLURM, Job, call, sbatch, wait_until
+from cluster import FOREVER, RECORD_PID, ROOT, SLURM, Job, call, sbatch
 
 LAUNCHERS = ["srun", "mpirun"]
 
