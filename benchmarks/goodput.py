@@ -137,7 +137,7 @@ def spread(numbers: list[float], digits: int) -> str:
 
 
 def project(system: str, record: Record, flags: argparse.Namespace, growth: float) -> str:
-    """A model of the time in kept steps, if shared saves and resumes take `growth` times as long."""
+    """A model of the time in kept steps, if shared saves and loads take `growth` times as long."""
     between = HOST_SECONDS_BETWEEN_FAILURES / flags.model_hosts
     resume = statistics.fmean(record.resume_seconds())
     stalls = record.all_of("stall_seconds")
@@ -201,7 +201,8 @@ def main() -> None:
             for host in HOSTS:
                 on(
                     host,
-                    "sync -f $SHARED; find $SHARED -type f -exec dd if={} iflag=nocache count=0 status=none ';'",
+                    "sync -f $SHARED; find $SHARED -type f"
+                    " -exec dd if={} iflag=nocache count=0 status=none ';'",
                 )
         print(f"launch {kill + 1} of {flags.kills + 1}", file=sys.stderr, flush=True)
     report(records, flags)

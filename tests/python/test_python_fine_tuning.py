@@ -102,7 +102,7 @@ def test_patterns_and_whole_names(path):
     assert torch.equal(model.wide.weight, saved["model"].wide.weight)
     assert not torch.equal(model.wide.bias, saved["model"].wide.bias)
     assert relight.load(path, {"model": model}, exclude=["optimizer"]).unused == []
-    with pytest.raises(relight.UsageError, match="'model.haed', which matches no entry"):
+    with pytest.raises(relight.UsageError, match=r"'model\.haed', which matches no entry"):
         relight.load(path, state, exclude=["model.haed"])
 
 

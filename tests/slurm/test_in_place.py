@@ -1,4 +1,4 @@
-"""A job with local copies goes on inside its allocation, and takes its state along when it leaves."""
+"""A job with local copies goes on inside its allocation, and leaves it with its state."""
 
 import json
 from pathlib import Path

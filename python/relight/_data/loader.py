@@ -134,8 +134,8 @@ def resumable(loader: Iterable[Any], *, comm: Comm = None) -> Any:
     """Makes a loader that you already have trackable, and exact in mid-epoch on the same ranks.
 
     Use the result in its place. It gives the same batches and has the loader's attributes, and
-    `epoch` and `epochs` as Relight's own loaders do. Each `for` over it is a new epoch, but the first
-    one after a load goes on where the checkpoint was. docs/data.md says when that needs a replay.
+    `epoch` and `epochs` as Relight's own loaders do. Each `for` over it is a new epoch, but the
+    first after a load goes on where the checkpoint was. docs/data.md says when that needs a replay.
     """
     from .resumable import Resumable
 
