@@ -44,9 +44,8 @@ CUDA_CONTEXT = "float* weights; cudaStream_t stream; curandStateXORWOW* curand_s
 
 def blocks(language):
     pattern = re.compile(rf"^```(?:{language})\n(.*?)^```", re.DOTALL | re.MULTILINE)
-    pages = [
-        page for page in PAGES if "tutorial" not in page.name
-    ]  # test_with_tutorials.py runs those
+    # test_with_tutorials.py runs the others.
+    pages = [page for page in PAGES if "tutorial" not in page.name]
     return [(page.name, block) for page in pages for block in pattern.findall(page.read_text())]
 
 
