@@ -148,7 +148,7 @@ class FilePerRank:
                 for name, target in targets.items():
                     target.copy_(saved[name])
                 continue
-            with safetensors.safe_open(path, "pt") as file:  # type: ignore[no-untyped-call]
+            with safetensors.safe_open(path, "pt") as file:
                 for name in file.offset_keys():  # in the file's order, for read-ahead
                     if name in targets:
                         targets[name].copy_(file.get_tensor(name))

@@ -45,7 +45,7 @@ class PackedText:
         offsets[source] += len(line)
         if offsets[source] == share.stop:
             offsets[source] = share.start
-        return line
+        return bytes(line)
 
     def __iter__(self) -> Iterator[torch.Tensor]:
         state = self.state

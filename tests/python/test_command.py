@@ -128,7 +128,8 @@ def test_log_tells_the_history(run):
         ("save", 5),
         ("finish", 5),
     ]
-    assert len(relight("log", run).splitlines()) == len(events)
+    listed, _, account = relight("log", run).partition("\n\n")
+    assert len(listed.splitlines()) == len(events) and account.startswith("Where the time went")
 
 
 def test_verify_names_damaged_and_non_finite_tensors(run):

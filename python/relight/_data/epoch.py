@@ -47,7 +47,8 @@ class Epoch:
     @staticmethod
     def from_data(fields: dict[str, Any]) -> "Epoch":
         earlier = list(map(Epoch.from_data, fields["earlier"]))
-        return Epoch(**fields | {"start": Memory(*fields["start"]), "earlier": earlier})
+        rebuilt: dict[str, Any] = {"start": Memory(*fields["start"]), "earlier": earlier}
+        return Epoch(**fields | rebuilt)
 
 
 @dataclasses.dataclass

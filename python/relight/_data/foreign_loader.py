@@ -42,7 +42,7 @@ class ForeignLoader:
         self.memory = LoaderMemory(loader, base, sampler)
         self._hooks = None if base is None else Hooks(base)
         self.workers = 0 if base is None else base.num_workers
-        self.is_persistent = bool(self.workers and base.persistent_workers)
+        self.is_persistent = bool(base is not None and self.workers and base.persistent_workers)
         self.is_indexed = base is not None and not isinstance(base.dataset, data.IterableDataset)
         is_plain = type(loader).__iter__.__module__.startswith(("torch.", "torchdata."))
         self._looks_ahead = type(loader).__name__ == "DataLoaderShard"

@@ -85,7 +85,11 @@ class _Indices:
             continuation, plain = Continuation(), indices
             indices = _until_end(lambda: continuation(next, plain, _END))
         skipping = itertools.islice(indices, self.skipped)
-        self.skip_now = skip = lambda: collections.deque(skipping, maxlen=0)
+
+        def skip() -> None:
+            collections.deque(skipping, maxlen=0)
+
+        self.skip_now = skip
 
         def after_skipping() -> Iterator[Any]:
             skip()

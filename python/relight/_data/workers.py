@@ -91,7 +91,7 @@ class Workers:
         # Without a generator of its own, the loader would draw from the global one.
         with torch.device("cpu"):
             generator = torch.Generator().manual_seed(seed)
-            options = {"batch_size": None, "collate_fn": _as_it_is, **self._options}
+            options: dict[str, Any] = {"batch_size": None, "collate_fn": _as_it_is, **self._options}
             return iter(data.DataLoader(server, sampler=requests, generator=generator, **options))
 
 

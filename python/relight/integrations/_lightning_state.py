@@ -100,7 +100,7 @@ class RankState:
         }
         metrics = dict(trainer._logger_connector._callback_metrics)
         ahead = getattr(trainer.fit_loop._data_fetcher, "batches", [])
-        return {"ahead": ahead} | _on("cpu", {"sums": self.sums | sums, "metrics": metrics})
+        return {"ahead": ahead, **_on("cpu", {"sums": self.sums | sums, "metrics": metrics})}
 
     def give(self, state: dict[str, Any]) -> None:
         device = self._trainer.strategy.root_device

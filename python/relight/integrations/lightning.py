@@ -55,7 +55,8 @@ class Checkpoint(pl.Callback):
     ) -> None:
         self._metric = getattr(run_options.get("keep"), "metric", "")
         defaults = {"directory": directory, "save_on_improvement": bool(self._metric)}
-        self._run_options, self._resume_options = defaults | run_options, resume_options or {}
+        self._run_options: dict[str, Any] = defaults | run_options
+        self._resume_options = resume_options or {}
         self._fit: _Fit | None = None
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:

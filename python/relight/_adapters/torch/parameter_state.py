@@ -131,7 +131,7 @@ class ParameterState:
         parameter = self._parameter
         own = self._place.lenient_about_dtypes and self._walk.shared(Declared).place_of(parameter)
         was = own.stored_tensor() if own else None
-        return parameter.dtype if was and was[0] == stored else views.dtype_named(stored)  # type: ignore[no-any-return]
+        return parameter.dtype if was and was[0] == stored else views.dtype_named(stored)
 
     def _load_count(self, name: str, count: int, dtype: torch.dtype, device: Any) -> Any:
         if (live := self._to_refill(name, [], dtype, device)) is None:
