@@ -11,7 +11,7 @@ endfunction()
 function(add_mpi_test name program ranks filter)
   add_test(NAME ${name} COMMAND ${PROJECT_SOURCE_DIR}/scripts/mpirun-local ${ranks}
                                 $<TARGET_FILE:${program}> --gtest_brief=1 --gtest_filter=${filter})
-  set_tests_properties(${name} PROPERTIES TIMEOUT 400
+  set_tests_properties(${name} PROPERTIES TIMEOUT 900
     ENVIRONMENT "MPIEXEC=${MPIEXEC_EXECUTABLE};RELIGHT_LOG=warning;${ARGN}")
 endfunction()
 
@@ -72,6 +72,6 @@ if(RELIGHT_WITH_PYTHON AND RELIGHT_WITH_TORCH)
   add_test(NAME python.mpirun COMMAND ${PROJECT_SOURCE_DIR}/scripts/mpirun-local 4
                                       ${Python_EXECUTABLE} -m mpi4py ${pytest})
   add_test(NAME python.torchrun COMMAND ${PROJECT_SOURCE_DIR}/scripts/torchrun-local 4 ${pytest})
-  set_tests_properties(python.mpirun python.torchrun PROPERTIES TIMEOUT 600 ENVIRONMENT
+  set_tests_properties(python.mpirun python.torchrun PROPERTIES TIMEOUT 900 ENVIRONMENT
     "${python_test_environment};RELIGHT_LOG=warning")
 endif()

@@ -30,14 +30,14 @@ class CopiedJob {
     run.track("own", view(own_), {.placement = Placement::per_rank()});
   }
 
-  ResumeReport resume(ResumeOptions options = {.world = Match::lenient}) {
+  ResumeReport resume(const ResumeOptions& options = {.world = Match::lenient}) {
     ResumeReport report = run.resume(options);
     if (!report.resumed) return report;
     const auto loaded = std::tuple(row_numbers_, column_numbers_, replica_);
     const Bytes own = own_;
     fill(report.step, saved_history);
     EXPECT_TRUE(loaded == std::tie(row_numbers_, column_numbers_, replica_)) << report.step;
-    EXPECT_TRUE(own == own_ || !report.load->exact()) << report.step;
+    EXPECT_TRUE(own == own_ || !report.load.value_or(LoadReport()).exact()) << report.step;
     return report;
   }
 
@@ -126,9 +126,9 @@ class LocalCopies : public MpiTest {
   }
 
   /// A job on all ranks that trains up to a step, and is gone without finishing.
-  void die_at(std::int64_t step, std::int64_t history = 0, ResumeOptions from = {}) const {
+  void die_at(std::int64_t step, std::int64_t history = 0, const ResumeOptions& from = {}) const {
     const auto job = job_on(world, rank, history);
-    job->resume(std::move(from));
+    job->resume(from);
     train(*job, step, rank);
     MPI_Barrier(MPI_COMM_WORLD);
   }
@@ -178,7 +178,7 @@ TEST_F(LocalCopies, ResumeExactlyAndNeverTouchTheSharedDirectory) {
   }
   resume_on(all_hosts(), [](const ResumeReport& report) {
     EXPECT_EQ(report.step, 4);
-    EXPECT_TRUE(report.local && report.load->exact());
+    EXPECT_TRUE(report.local && report.load && report.load->exact());
   });
 }
 

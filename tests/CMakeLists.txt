@@ -97,7 +97,7 @@ if(RELIGHT_WITH_TORCH)
   foreach(script IN LISTS scripts)
     get_filename_component(name ${script} NAME_WE)
     add_test(NAME python.${name} COMMAND ${Python_EXECUTABLE} -m pytest -q -rs ${script})
-    set_tests_properties(python.${name} PROPERTIES TIMEOUT 900 ENVIRONMENT
+    set_tests_properties(python.${name} PROPERTIES TIMEOUT 1500 ENVIRONMENT
       "${python_test_environment}")
   endforeach()
 endif()

@@ -51,6 +51,15 @@ void explain_inexactness(LoadReport& report, int world_size, bool has_same_strea
   if (partial) reasons.emplace_back("only some parts were loaded");
 }
 
+Names excluded_names(Group& group, const Exclusions& exclusions, const LoadOptions& options) {
+  const Names used = union_of(group, exclusions.used());
+  for (const std::string& pattern : options.exclude) {
+    if (std::ranges::count(used, pattern) == 0)
+      throw UsageError(cat("`exclude` has ", quote(pattern), ", which matches no entry"));
+  }
+  return union_of(group, exclusions.names());
+}
+
 }  // namespace
 
 LoadReport check_load(Group& group, const std::filesystem::path& path, const Contents& contents,
@@ -71,14 +80,7 @@ LoadReport check_load(Group& group, const std::filesystem::path& path, const Con
       if (entry.per_rank()) per_rank.push_back(name);
     }
   }
-  if (!options.exclude.empty()) {
-    const Names used = union_of(group, exclusions.used());
-    for (const std::string& pattern : options.exclude) {
-      if (std::ranges::count(used, pattern) == 0)
-        throw UsageError(cat("`exclude` has ", quote(pattern), ", which matches no entry"));
-    }
-    report.excluded = union_of(group, exclusions.names());
-  }
+  if (!options.exclude.empty()) report.excluded = excluded_names(group, exclusions, options);
   if (options.dtypes == Match::lenient) report.converted = union_of(group, plan.converted);
   if (report.saved_world_size != group.size() && options.world == Match::strict &&
       !per_rank.empty()) {

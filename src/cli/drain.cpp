@@ -37,7 +37,7 @@ File open_when_visible(const std::filesystem::path& path, std::uint64_t bytes) {
     file = File::open_if_present(path, O_WRONLY);
     return file && file->size() == bytes;
   });
-  if (!is_visible) throw IoError(cat("this host does not see ", quote(path)));
+  if (!is_visible || !file) throw IoError(cat("this host does not see ", quote(path)));
   return *std::move(file);
 }
 
