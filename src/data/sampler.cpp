@@ -56,7 +56,7 @@ void check(const SamplerOptions& options, std::size_t world_size) {
 /// The mixture that a load goes on with at sample `number`.
 Mixture mixture_after_load(const Entry& entry, const Value& stored, std::int64_t number,
                            const std::vector<Source>& sources) {
-  const Mixture saved(stored);
+  Mixture saved(stored);
   if (saved.start() < 0 || saved.start() > number) detail::throw_not_a("a mixture", stored);
   Mixture changed = saved;
   const std::vector<std::string> effects = changed.change(sources, number);

@@ -169,7 +169,7 @@ void Copier::wait() {
 }
 
 void Copier::tell_size(const SaveReport& report) {
-  if (std::exchange(has_told_size_, true) || !group_.is_root()) return;
+  if (std::exchange(has_told_size_, true) || !group_.is_root() || !hosts_) return;
   log_info(cat("local copies of ", format_bytes(report.file_bytes), " take ",
                format_fixed(report.seconds, 3), " s, and up to ", format_bytes(2 * slots_.bytes),
                " in ", quote(directory_of(hosts_->directory)), " on ",

@@ -100,7 +100,7 @@ class PosixStore final : public Store {
   }
   [[nodiscard]] bool is_memory(const Path& path) const override {
     struct statfs status{};
-    return ::statfs(path.c_str(), &status) == 0 && status.f_type == tmpfs_magic;
+    return ::statfs(path.c_str(), &status) == 0 && std::cmp_equal(status.f_type, tmpfs_magic);
   }
   [[nodiscard]] std::string client() const override { return client_; }
 

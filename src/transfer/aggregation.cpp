@@ -47,7 +47,8 @@ class Aggregation {
       std::vector<const Window*> by_owner(ranks_);
       do {
         by_owner[owner_of(next)] = &windows_[next];
-      } while (++next < windows_.size() && next % per_round != 0 &&
+        ++next;
+      } while (next < windows_.size() && next % per_round != 0 &&
                by_owner[owner_of(next)] == nullptr);
       const auto windows = std::span(windows_).subspan(first, next - first);
       if (transfer_.writing()) collect(by_owner);

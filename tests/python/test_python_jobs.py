@@ -41,6 +41,35 @@ def job(launcher, ranks, *arguments, env=None):
     )
 
 
+LATE_THREADS = """
+import os, pathlib, threading, time, weakref
+import numpy as np, torch.distributed as dist
+from relight._launch.gloo import Channel
+
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+channel = Channel(dist.HashStore(), "test", 0, 1).connect()
+time.sleep(0.2)
+for thread in pathlib.Path("/proc/self/task").iterdir():
+    if "gloo_runloop" in (thread / "comm").read_text():
+        os.sched_setscheduler(int(thread.name), os.SCHED_IDLE, os.sched_param(0))
+freed_by = []
+for _ in range(6):
+    numbers = np.zeros(2, np.int64)
+    weakref.finalize(numbers, lambda: freed_by.append(threading.get_ident()))
+    channel.all_reduce(numbers, "max")
+    del numbers
+    time.sleep(0.05)
+assert set(freed_by) <= {threading.get_ident()}
+del channel
+assert len(freed_by) == 6
+"""
+
+
+def test_no_thread_of_gloo_needs_the_interpreter_after_a_call_since_that_may_be_exiting():
+    done = job("python", 1, "-c", LATE_THREADS)
+    assert done.returncode == 0, done.stderr
+
+
 def test_pretraining_on_lanes_ends_with_the_same_bits_through_3_2_and_1_ranks(tmp_path):
     files = [ROOT / "examples/gpt.hpp", ROOT / "examples/gpt.py"]
     command = [ROOT / "examples/pretrain.py", *files, "--weights", 3, 1, "--steps", 9, "--dir"]

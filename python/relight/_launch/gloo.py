@@ -1,10 +1,12 @@
 """The core's collectives over torch.distributed, for jobs that have no MPI world."""
 
+import atexit
+import ctypes
 import datetime
 import queue
 import threading
 import weakref
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +23,14 @@ _TIMEOUT = datetime.timedelta(hours=24)
 _SIGN = -(2**63)
 
 _communicators: weakref.WeakKeyDictionary[Any, Communicator] = weakref.WeakKeyDictionary()
+_channels: "weakref.WeakSet[Channel]" = weakref.WeakSet()
+
+
+@atexit.register
+def _outlive_the_interpreter() -> None:
+    """A group's destructor would wait for ever for a thread that the exit has stopped."""
+    for channel in _channels:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(channel))
 
 
 def communicator_of(group: Any) -> Communicator:
@@ -43,6 +53,8 @@ class Channel:
         self._idle: list[BackgroundChannel] = []
         self._made = 0
         self._group: Any = None
+        self._recent: deque[Any] = deque(maxlen=8)
+        _channels.add(self)
 
     @property
     def group(self) -> Any:
@@ -54,8 +66,15 @@ class Channel:
         self._group = dist.ProcessGroupGloo(self.store, self.rank, self.size, _TIMEOUT)
         return self
 
+    def _kept(self, work: Any) -> Any:
+        """Gloo's thread lets go of it only after `wait` has returned. As its last holder it would
+        need the GIL to free the tensors, which it cannot get once the interpreter is exiting.
+        """
+        self._recent.append(work)
+        return work
+
     def broadcast(self, memory: Any, root: int) -> None:
-        self.group.broadcast(_tensor(memory), root).wait()
+        self._kept(self.group.broadcast(_tensor(memory), root)).wait()
 
     def all_reduce(self, memory: Any, reduction: str) -> None:
         operations = dist.ReduceOp
@@ -63,14 +82,13 @@ class Channel:
         numbers = _tensor(memory, torch.int64)
         # With the sign flipped, signed numbers are ordered as the unsigned ones are.
         flip = _SIGN if reduction == "max" else 0
-        self.group.allreduce(
-            numbers.bitwise_xor_(flip), operation.get(reduction, operations.BXOR)
-        ).wait()
+        numbers.bitwise_xor_(flip)
+        self._kept(self.group.allreduce(numbers, operation.get(reduction, operations.BXOR))).wait()
         numbers.bitwise_xor_(flip)
 
     def all_to_all(self, memory: Any) -> None:
         numbers = _tensor(memory, torch.int64)
-        self.group.alltoall_base(numbers, numbers.clone(), [], []).wait()
+        self._kept(self.group.alltoall_base(numbers, numbers.clone(), [], [])).wait()
 
     def send_receive(self, sends: Messages, receives: Messages) -> None:
         own = defaultdict(list)
@@ -90,7 +108,7 @@ class Channel:
 
     def start_maximum(self, numbers: list[int]) -> Callable[[], list[int]]:
         tensor = torch.from_numpy(array := np.array(numbers, np.int64))
-        work = self.group.allreduce(tensor, dist.ReduceOp.MAX)
+        work = self._kept(self.group.allreduce(tensor, dist.ReduceOp.MAX))
         return lambda: work.wait() and array.tolist()
 
     def for_background(self) -> "BackgroundChannel":
