@@ -10,6 +10,8 @@
 #include <cstdio>
 #include <fstream>
 
+#include <utility>
+
 #include "base/failure.hpp"
 #include "base/host.hpp"
 #include "base/log.hpp"
