@@ -6,21 +6,42 @@
 namespace relight::detail {
 namespace {
 
-/// Transposed views have runs of one element, for which a call to memcpy would be most of the cost.
-void copy_run(char* to, const char* from, std::uint64_t size) {
+/// In runs, along both of its sides.
+constexpr std::uint64_t tile_side = 64;
+constexpr std::uint64_t longest_tiled_run_bytes = 16;
+
+/// Holds a tile as it lies in memory. Copying straight would touch lines that compete for the same
+/// sets of the cache whenever a stride is a power of two.
+using TileBytes = std::array<char, tile_side * tile_side * longest_tiled_run_bytes>;
+
+/// Calls `work` with the size as a constant, so that an element moves in one instruction.
+template <class Work>
+void with_constant(std::uint64_t size, Work work) {
   switch (size) {
+    case 1:
+      return work(std::integral_constant<std::size_t, 1>());
     case 2:
-      std::memcpy(to, from, 2);
-      break;
+      return work(std::integral_constant<std::size_t, 2>());
     case 4:
-      std::memcpy(to, from, 4);
-      break;
+      return work(std::integral_constant<std::size_t, 4>());
     case 8:
-      std::memcpy(to, from, 8);
-      break;
+      return work(std::integral_constant<std::size_t, 8>());
     default:
-      std::memcpy(to, from, size);
+      return work(size);
   }
+}
+
+void copy_run(char* to, const char* from, std::uint64_t size) {
+  with_constant(size, [&](auto bytes) { std::memcpy(to, from, bytes); });
+}
+
+void copy_runs(char* to, std::uint64_t to_step, const char* from, std::uint64_t from_step,
+               std::uint64_t count, std::uint64_t size) {
+  with_constant(size, [=](auto bytes) {
+#pragma GCC unroll 8
+    for (std::uint64_t i = 0; i < count; ++i)
+      std::memcpy(to + (i * to_step), from + (i * from_step), bytes);
+  });
 }
 
 }  // namespace
@@ -104,18 +125,85 @@ std::uint64_t Strided::position_at(std::uint64_t offset) const {
   return (runs * run_bytes_) + std::min(ahead, run_bytes_);
 }
 
+template <class Visit>
+bool Strided::for_each_tile(Range positions, Visit visit) const {
+  // A slab is all that lies inside the dimension along which memory is contiguous.
+  const auto outer =
+      std::ranges::find(steps_, static_cast<std::int64_t>(run_bytes_), &Step::stride_bytes);
+  if (outer == steps_.end() || run_bytes_ > longest_tiled_run_bytes) return false;
+  std::uint64_t slab = 1;
+  for (auto step = steps_.begin(); step != outer; ++step) slab *= step->count;
+  if (positions.size() < 2 * slab * run_bytes_ || positions.begin % run_bytes_ != 0 ||
+      positions.end % run_bytes_ != 0)
+    return false;
+
+  std::array<std::int64_t, tile_side> offsets;
+  for (Range runs{0, positions.begin / run_bytes_}; runs.end < positions.end / run_bytes_;) {
+    const std::uint64_t first = runs.end / slab;
+    const std::uint64_t slabs = std::min(tile_side, outer->count - (first % outer->count));
+    runs = {runs.end, std::min(positions.end / run_bytes_, (first + slabs) * slab)};
+    // The first and the last slab may be partial, and no tile crosses their ends.
+    const std::array cuts = {runs.begin % slab, runs.end % slab};
+    for (Range columns; columns.end < slab;) {
+      columns = {columns.end, std::min(slab, columns.end + tile_side)};
+      for (const std::uint64_t cut : cuts) {
+        if (cut > columns.begin) columns.end = std::min(columns.end, cut);
+      }
+      const Range rows{first + (columns.begin < cuts[0] ? 1 : 0),
+                       (runs.end / slab) + (columns.begin < cuts[1] ? 1 : 0)};
+      if (rows.begin >= rows.end) continue;
+      const std::uint64_t position = ((rows.begin * slab) + columns.begin) * run_bytes_;
+      std::size_t count = 0;
+      for_each_run({position, position + (columns.size() * run_bytes_)},
+                   [&](std::int64_t offset, std::uint64_t /*size*/) { offsets[count++] = offset; });
+      visit(Tile{{offsets.data(), count}, position, rows.size(), slab * run_bytes_});
+    }
+  }
+  return true;
+}
+
 void Strided::gather(Range positions, const char* memory, char* packed,
                      std::uint64_t memory_offset) const {
+  const auto at = [&](std::int64_t offset) {
+    return memory + (offset - static_cast<std::int64_t>(memory_offset));
+  };
+  const auto gather_tile = [&](const Tile& tile) {
+    TileBytes bytes;
+    const std::uint64_t line = tile.slabs * run_bytes_;
+    for (std::size_t i = 0; i < tile.offsets.size(); ++i)
+      std::memcpy(&bytes[i * line], at(tile.offsets[i]), line);
+    for (std::uint64_t slab = 0; slab < tile.slabs; ++slab) {
+      copy_runs(packed + (tile.position - positions.begin) + (slab * tile.slab_bytes), run_bytes_,
+                &bytes[slab * run_bytes_], line, tile.offsets.size(), run_bytes_);
+    }
+  };
+  if (for_each_tile(positions, gather_tile)) return;
   for_each_run(positions, [&](std::int64_t offset, std::uint64_t size) {
-    copy_run(packed, memory + (offset - static_cast<std::int64_t>(memory_offset)), size);
+    copy_run(packed, at(offset), size);
     packed += size;
   });
 }
 
 void Strided::scatter(Range positions, const char* packed, char* memory,
                       std::uint64_t memory_offset) const {
+  const auto at = [&](std::int64_t offset) {
+    return memory + (offset - static_cast<std::int64_t>(memory_offset));
+  };
+  const auto scatter_tile = [&](const Tile& tile) {
+    TileBytes bytes;
+    const std::uint64_t line = tile.slabs * run_bytes_;
+    for (const std::int64_t offset : tile.offsets) __builtin_prefetch(at(offset), 1);
+    for (std::uint64_t slab = 0; slab < tile.slabs; ++slab) {
+      copy_runs(&bytes[slab * run_bytes_], line,
+                packed + (tile.position - positions.begin) + (slab * tile.slab_bytes), run_bytes_,
+                tile.offsets.size(), run_bytes_);
+    }
+    for (std::size_t i = 0; i < tile.offsets.size(); ++i)
+      std::memcpy(at(tile.offsets[i]), &bytes[i * line], line);
+  };
+  if (for_each_tile(positions, scatter_tile)) return;
   for_each_run(positions, [&](std::int64_t offset, std::uint64_t size) {
-    copy_run(memory + (offset - static_cast<std::int64_t>(memory_offset)), packed, size);
+    copy_run(at(offset), packed, size);
     packed += size;
   });
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "base/wire.hpp"
@@ -55,6 +56,19 @@ class Strided {
     std::uint64_t count;
     std::int64_t stride_bytes;
   };
+
+  /// Some runs of consecutive slabs. In memory, each run lies beside its like in the next slab.
+  struct Tile {
+    /// Of the runs of the first slab.
+    std::span<const std::int64_t> offsets;
+    std::uint64_t position;
+    std::uint64_t slabs;
+    std::uint64_t slab_bytes;
+  };
+  /// For a transposed or channels-last tensor, in which a run at a time would use one element of
+  /// each cache line. Returns false, and does nothing, for any other.
+  template <class Visit>
+  bool for_each_tile(Range positions, Visit visit) const;
 
   Strided() = default;
   Strided(std::int64_t start, DType dtype, const Shape& extent,

@@ -10,7 +10,7 @@ template <class Visit>
 void read_in_blocks(const TensorView& tensor, Visit visit) {
   const TensorBytes bytes(tensor);
   Buffer staging;
-  for_each_block({0, bytes.size()}, tensor.device ? 16 << 20 : 1 << 20,
+  for_each_block({0, bytes.size()}, tensor.device ? 16 << 20 : 4 << 20,
                  [&](Range block) { visit(block, bytes.read(block, staging)); });
 }
 

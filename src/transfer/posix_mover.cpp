@@ -36,13 +36,16 @@ void read_slice(Reader& reader, Transfer& transfer, const Slice& slice, Scratch&
   const Piece& piece = transfer.pieces()[slice.piece];
   const Strided layout = piece.in_file(transfer.region_of(piece));
   const TensorBytes memory(piece.memory);
-  for_each_block(slice.positions, read_block_bytes, [&](Range positions) {
-    const auto read = [&](char* bytes) {
-      reader.read(layout, positions, bytes);
-      transfer.note_piece(slice.piece, layout, positions, bytes);
-    };
-    memory.fill(positions, scratch.staging, read, &scratch.copier);
-  });
+  // A transposed tensor is filled many rows at a time, and its rows may be long.
+  const bool is_strided = !piece.memory.device && memory.in_place(slice.positions) == nullptr;
+  for_each_block(slice.positions, is_strided ? slice.positions.size() : read_block_bytes,
+                 [&](Range positions) {
+                   const auto read = [&](char* bytes) {
+                     reader.read(layout, positions, bytes);
+                     transfer.note_piece(slice.piece, layout, positions, bytes);
+                   };
+                   memory.fill(positions, scratch.staging, read, &scratch.copier);
+                 });
 }
 
 /// Moves slices in their order until `may_go_on` is false, and returns those that are left.

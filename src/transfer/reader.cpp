@@ -36,9 +36,12 @@ Reader::Reader(const File& file, std::optional<int> threads)
 }
 
 Reader::~Reader() {
-  for (Fetch& job : fetches_) {
-    if (job.thread.joinable()) job.thread.join();
+  {
+    const std::scoped_lock lock(mutex_);
+    is_closing_ = true;
   }
+  changed_.notify_all();
+  for (std::thread& thread : threads_) thread.join();
 }
 
 void Reader::announce(Range file_range) {
@@ -58,44 +61,65 @@ void Reader::announce(const Strided& layout, Range positions) {
   });
 }
 
-void Reader::fetch(const Fetch& job) const {
-  const std::uint64_t begin = page_start(job.range.begin);
+void Reader::fetch(Range range, char* bytes) const {
+  const std::uint64_t begin = page_start(range.begin);
   // Without the cache, only whole pages can be read, which leaves out the end of the file.
-  const std::uint64_t pages_end = page_start(job.range.end + page_bytes - 1);
+  const std::uint64_t pages_end = page_start(range.end + page_bytes - 1);
   if (uncached_ && pages_end <= file_.size()) {
-    uncached_->read_at(begin, job.bytes, pages_end - begin);
+    uncached_->read_at(begin, bytes, pages_end - begin);
   } else {
-    file_.read_at(job.range.begin, job.bytes + (job.range.begin - begin), job.range.size());
+    file_.read_at(range.begin, bytes + (range.begin - begin), range.size());
   }
 }
 
-void Reader::start_fetches() {
-  // One more, for the range that is being used.
-  const std::size_t slots = depth_ + 1;
-  for (; fetches_.size() < slots && started_ < ranges_.size(); ++started_) {
-    char* slot = slots_.reserve(slots * slot_bytes) + (started_ % slots * slot_bytes);
-    Fetch& job = fetches_.emplace_back(Fetch{ranges_[started_], slot});
-    job.thread = start_thread([this, &job] {
-      try {
-        fetch(job);
-      } catch (...) {
-        job.error = std::current_exception();
-      }
-    });
+char* Reader::bytes_of(std::size_t range) const {
+  return bytes_ + (range % slots_.size() * slot_bytes);
+}
+
+void Reader::fetch_ranges() {
+  std::unique_lock lock(mutex_);
+  while (true) {
+    changed_.wait(lock, [&] { return is_closing_ || untaken_ < current_ + slots_.size(); });
+    if (is_closing_ || untaken_ == ranges_.size()) return;
+    Slot done{untaken_++};
+    const std::size_t number = untaken_ - 1;
+    lock.unlock();
+    try {
+      fetch(ranges_[number], bytes_of(number));
+    } catch (...) {
+      done.error = std::current_exception();
+    }
+    lock.lock();
+    slots_[number % slots_.size()] = std::move(done);
+    changed_.notify_all();
   }
+}
+
+void Reader::start_threads() {
+  // One more, for the range that is being used.
+  slots_.resize(depth_ + 1);
+  bytes_ = pages_.reserve(slots_.size() * slot_bytes);
+  threads_.reserve(slots_.size());
+  while (threads_.size() < std::min(slots_.size(), ranges_.size()))
+    threads_.push_back(start_thread([this] { fetch_ranges(); }));
 }
 
 void Reader::read(Range file_range, char* out) {
-  for (start_fetches(); !fetches_.empty(); start_fetches()) {
-    Fetch& job = fetches_.front();
-    if (job.thread.joinable()) job.thread.join();
-    if (job.error) std::rethrow_exception(job.error);
-    if (job.range.begin <= file_range.begin && file_range.end <= job.range.end) {
-      std::memcpy(out, job.bytes + (file_range.begin - page_start(job.range.begin)),
+  if (threads_.empty() && !ranges_.empty()) start_threads();
+  while (current_ < ranges_.size()) {
+    std::unique_lock lock(mutex_);
+    const Slot& slot = slots_[current_ % slots_.size()];
+    changed_.wait(lock, [&] { return slot.fetched == current_; });
+    if (slot.error) std::rethrow_exception(slot.error);
+    const Range fetched = ranges_[current_];
+    if (fetched.begin <= file_range.begin && file_range.end <= fetched.end) {
+      lock.unlock();
+      std::memcpy(out, bytes_of(current_) + (file_range.begin - page_start(fetched.begin)),
                   file_range.size());
       return;
     }
-    fetches_.pop_front();
+    ++current_;
+    changed_.notify_all();
   }
   file_.read_at(file_range.begin, out, file_range.size());
 }

@@ -1,6 +1,7 @@
 #pragma once
 
-#include <deque>
+#include <condition_variable>
+#include <mutex>
 #include <optional>
 #include <thread>
 #include <vector>
@@ -34,23 +35,33 @@ class Reader {
   void read(const Strided& layout, Range positions, char* packed);
 
  private:
-  struct Fetch {
-    Range range;
-    char* bytes;
+  /// Range number i is fetched into slot i modulo their number.
+  struct Slot {
+    /// Of the range that it has, or has failed to get.
+    std::optional<std::size_t> fetched{};
     std::exception_ptr error{};
-    std::thread thread{};
   };
 
-  void start_fetches();
-  void fetch(const Fetch& job) const;
+  void start_threads();
+  void fetch_ranges();
+  void fetch(Range range, char* bytes) const;
+  [[nodiscard]] char* bytes_of(std::size_t range) const;
 
   const File& file_;
   std::size_t depth_;
   std::optional<File> uncached_;
   std::vector<Range> ranges_;
-  std::size_t started_ = 0;
-  Pages slots_;
-  std::deque<Fetch> fetches_;
+  Pages pages_;
+  char* bytes_ = nullptr;
+  std::vector<std::thread> threads_;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::vector<Slot> slots_;
+  /// The range that is being used, and the first that no thread has taken.
+  std::size_t current_ = 0;
+  std::size_t untaken_ = 0;
+  bool is_closing_ = false;
 };
 
 }  // namespace relight::detail
