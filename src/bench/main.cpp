@@ -1,4 +1,5 @@
 #include <iostream>
+#include <random>
 
 #include "base/host.hpp"
 #include "base/text.hpp"
@@ -29,7 +30,8 @@ std::string describe_tensors(const std::vector<TensorSpec>& specs) {
 
 Results empty_results(const Options& options, const RandomState& data, int ranks) {
   const std::uint64_t bytes = total_bytes(data.specs());
-  return {.about = {{"workload", options.workload},
+  const std::string& workload = options.like.empty() ? options.workload : options.like;
+  return {.about = {{"workload", workload},
                     {"scale", options.scale},
                     {"shards", options.shards},
                     {"device", options.device},
@@ -38,25 +40,35 @@ Results empty_results(const Options& options, const RandomState& data, int ranks
                     {"ranks", ranks},
                     {"host", host_name()},
                     {"mpi", mpi_library_version()}},
-          .title = cat(options.workload, ", ", options.shards, ": ", data.specs().size(),
-                       " tensors, ", format_bytes(bytes), ", ", ranks, " ranks"),
+          .title = cat(workload, ", ", options.shards, ": ", data.specs().size(), " tensors, ",
+                       format_bytes(bytes), ", ", ranks, " ranks"),
           .bytes = bytes,
           .settings = options.settings};
 }
 
-void run_round(const Options& options, Session& session) {
+void run_round(const Options& options, Session& session, int round) {
   const auto is_against = [&](const char* name) {
     return std::ranges::count(options.against, name) > 0;
   };
+  std::vector<std::function<void()>> turns;
   if (is_against("raw")) {
-    session.measure_ceiling();
-    session.measure_copy();
+    turns.emplace_back([&] {
+      session.measure_ceiling();
+      session.measure_copy();
+    });
   }
-  for (const Setting& setting : options.settings) session.measure(setting);
-  if (!options.other_file.empty())
-    session.measure_loads("relight, other file", options.other_file, options.settings.front());
-  if (is_against("hdf5")) session.measure_plain_hdf5();
-  if (is_against("fio")) session.measure_fio();
+  for (const Setting& setting : options.settings)
+    turns.emplace_back([&] { session.measure(setting); });
+  if (!options.other_file.empty()) {
+    turns.emplace_back([&] {
+      session.measure_loads("relight, other file", options.other_file, options.settings.front());
+    });
+  }
+  if (is_against("hdf5")) turns.emplace_back([&] { session.measure_plain_hdf5(); });
+  if (is_against("fio")) turns.emplace_back([&] { session.measure_fio(); });
+  // A time depends on what ran before. The first round keeps the order, which the table then has.
+  if (round > 0) std::ranges::shuffle(turns, std::mt19937(static_cast<unsigned>(round)));
+  for (const auto& turn : turns) turn();
   session.measure_end_step();
 }
 
@@ -72,9 +84,11 @@ void run(Group& group, const Options& options) {
   for (Setting setting : options.settings) settle_io_options(group, setting.io, setting.tuning);
   const int local_rank = group.place_on_host().rank;
   std::unique_ptr<RandomState> data;
+  std::vector<TensorSpec> specs =
+      options.like.empty() ? make_workload(options.workload, options.scale, options.shards)
+                           : read_workload(group, options.like, options.scale, options.shards);
   on_all(group, [&] {
-    data = std::make_unique<RandomState>(
-        make_workload(options.workload, options.scale, options.shards), MPI_COMM_WORLD);
+    data = std::make_unique<RandomState>(std::move(specs), MPI_COMM_WORLD);
     if (options.device == "cuda") data->move_to_gpu(local_rank);
   });
   Results results = empty_results(options, *data, group.size());
@@ -91,7 +105,7 @@ void run(Group& group, const Options& options) {
                   results);
   // After each round, so that a bad path shows early and a time limit leaves something.
   for (int round = 0; round < options.rounds; ++round) {
-    run_round(options, session);
+    run_round(options, session, round);
     on_root(group, [&] { write_results(options, results); });
   }
   if (group.is_root()) std::cout << to_table(results) << std::flush;

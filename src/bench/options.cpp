@@ -76,7 +76,11 @@ std::variant<Options, int> parse_options(int argc, char** argv, bool speak) {
   };
   app.add_option("--dir", options.directory, "A directory on the file system to measure")
       ->required();
-  app.add_option("--workload", options.workload, "The state")->check(CLI::IsMember(workload_names));
+  auto* workload = app.add_option("--workload", options.workload, "The state")
+                       ->check(CLI::IsMember(workload_names));
+  app.add_option("--like", options.like,
+                 "Instead, the tensors of this checkpoint or run, filled with random data")
+      ->excludes(workload);
   app.add_option("--scale", options.scale, "Multiplies its size")->check(CLI::Range(1e-9, 1e3));
   app.add_option("--shards", options.shards, "How the ranks hold it")
       ->check(CLI::IsMember(sharding_names));

@@ -10,6 +10,7 @@ namespace relight::bench {
 struct Options {
   std::string directory{};
   std::string workload = "gpt2";
+  std::string like{};
   double scale = 1;
   std::string shards = "rows";
   std::string device = "cpu";

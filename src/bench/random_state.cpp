@@ -32,7 +32,9 @@ void visit_words(const TensorSpec& spec, const Shard& shard, Visit visit) {
 
 template <class Visit>
 void visit_elements(const TensorSpec& spec, const Shard& shard, Visit visit) {
-  if (element_bytes(spec.dtype) == 2) {
+  if (element_bytes(spec.dtype) == 1) {
+    visit_words<std::uint8_t>(spec, shard, visit);
+  } else if (element_bytes(spec.dtype) == 2) {
     visit_words<std::uint16_t>(spec, shard, visit);
   } else {
     visit_words<std::uint32_t>(spec, shard, visit);

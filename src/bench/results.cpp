@@ -43,9 +43,12 @@ cli::Row row_of(const Results& results, const Series& series) {
   return {series.task,
           series.contender,
           format_seconds(median(series.seconds)),
+          format_seconds(std::ranges::min(series.seconds)),
           format_seconds(std::ranges::max(series.seconds)),
           series.moves_bytes ? format_fixed(gigabytes_per_second(results, series), 2) : "",
           format_bytes(series.extra_memory_bytes),
+          cat(series.calls_per_rank),
+          cat(series.calls_per_host),
           phases};
 }
 
@@ -97,8 +100,8 @@ double median(std::vector<double> numbers) {
 }
 
 std::string to_table(const Results& results) {
-  std::vector<cli::Row> rows = {
-      {"TASK", "CONTENDER", "MEDIAN", "WORST", "GB/S", "MEMORY", "PHASES (MS)"}};
+  std::vector<cli::Row> rows = {{"TASK", "CONTENDER", "MEDIAN", "BEST", "WORST", "GB/S", "MEMORY",
+                                 "CALLS/RANK", "CALLS/HOST", "PHASES (MS)"}};
   for (const Series& series : results.all) rows.push_back(row_of(results, series));
   std::vector<std::string> lines = {results.title};
   cli::add_table(lines, std::move(rows));
@@ -118,7 +121,9 @@ std::string to_json(const Results& results) {
                                  {"case", series.task},
                                  {"seconds", Value::of(series.seconds)},
                                  {"phase_seconds", Value::of(series.phase_seconds)},
-                                 {"extra_memory_bytes", series.extra_memory_bytes}});
+                                 {"extra_memory_bytes", series.extra_memory_bytes},
+                                 {"calls_per_rank", series.calls_per_rank},
+                                 {"calls_per_host", series.calls_per_host}});
   }
   Value::Map document = results.about;
   document["results"] = std::move(list);
@@ -127,12 +132,14 @@ std::string to_json(const Results& results) {
 }
 
 std::string to_csv(const Results& results) {
-  std::string csv = "case,contender,ranks,bytes,round,seconds,extra_memory_bytes\n";
+  std::string csv =
+      "case,contender,ranks,bytes,round,seconds,extra_memory_bytes,calls_per_rank,calls_per_host\n";
   for (const Series& series : results.all) {
     for (std::size_t round = 0; round < series.seconds.size(); ++round) {
       csv += cat(series.task, ',', enclosed(printable(series.contender), '"', "\"\""), ',',
                  results.about.at("ranks").integer(), ',', results.bytes, ',', round + 1, ',',
-                 series.seconds[round], ',', series.extra_memory_bytes, '\n');
+                 series.seconds[round], ',', series.extra_memory_bytes, ',', series.calls_per_rank,
+                 ',', series.calls_per_host, '\n');
     }
   }
   return csv;

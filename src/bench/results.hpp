@@ -30,6 +30,9 @@ struct Series {
   std::map<std::string, std::vector<double>> phase_seconds{};
   /// The most that any rank has needed beyond what it held before.
   std::uint64_t extra_memory_bytes = 0;
+  /// The most system calls that read or write, in any round.
+  std::uint64_t calls_per_rank = 0;
+  std::uint64_t calls_per_host = 0;
 };
 
 struct Results {

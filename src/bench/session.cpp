@@ -8,6 +8,8 @@
 
 #include "base/clock.hpp"
 #include "base/hash.hpp"
+#include "base/host.hpp"
+#include "base/wire.hpp"
 #include "comm/agreement.hpp"
 #include "relight/run.hpp"
 #include "state/tensor_bytes.hpp"
@@ -21,6 +23,10 @@ using namespace detail;
 
 std::uint64_t resident_bytes(const char* key) {
   return number_in_table("/proc/self/status", key) << 10;
+}
+
+std::uint64_t calls_so_far() {
+  return number_in_table("/proc/self/io", "syscr:") + number_in_table("/proc/self/io", "syscw:");
 }
 
 void note_phases(Series& series, const std::map<std::string, double>& phases) {
@@ -56,6 +62,18 @@ double Session::slowest(double seconds) {
   return std::bit_cast<double>(bits);
 }
 
+void Session::note_calls(Series& series, std::uint64_t own_calls) {
+  std::map<std::string, std::uint64_t, std::less<>> by_host;
+  for (const std::string& message :
+       group_.gather(Packer().put(own_calls).put(host_identity()).bytes())) {
+    Unpacker in(message);
+    const auto calls = in.get<std::uint64_t>();
+    series.calls_per_rank = std::max(series.calls_per_rank, calls);
+    series.calls_per_host =
+        std::max(series.calls_per_host, by_host[std::string(in.get_text())] += calls);
+  }
+}
+
 Series& Session::time(const std::string& contender, const std::string& task,
                       const std::function<void()>& work) {
   // Else memory that was freed but kept would hide what the work needs. What a job repeats does
@@ -63,16 +81,19 @@ Series& Session::time(const std::string& contender, const std::string& task,
   if (task == "first_save" || task == "cold_load") ::malloc_trim(0);
   std::ofstream("/proc/self/clear_refs") << "5";
   const std::uint64_t before = resident_bytes("VmRSS:");
+  const std::uint64_t calls_before = calls_so_far();
   group_.any(false);
   const Stopwatch stopwatch;
   work();
   const double seconds = slowest(stopwatch.seconds());
+  const std::uint64_t calls = calls_so_far() - calls_before;
   std::uint64_t extra = std::max(resident_bytes("VmHWM:"), before) - before;
   group_.all_reduce({&extra, 1}, Group::Reduction::max);
 
   Series& series = results_.of(contender, task);
   series.seconds.push_back(seconds);
   series.extra_memory_bytes = std::max(series.extra_memory_bytes, extra);
+  note_calls(series, calls);
   return series;
 }
 

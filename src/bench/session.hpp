@@ -40,6 +40,7 @@ class Session {
                   const std::function<void()>& work);
 
   double slowest(double seconds);
+  void note_calls(Series& series, std::uint64_t own_calls);
   /// So that a write does not pay for freeing the file before it.
   void remove_file();
   void set_cache(const std::filesystem::path& file, bool warm);

@@ -1,8 +1,14 @@
 #include "bench/workload.hpp"
 
 #include <cmath>
+#include <set>
 
 #include "base/text.hpp"
+#include "base/wire.hpp"
+#include "comm/agreement.hpp"
+#include "format/file_reader.hpp"
+#include "relight/run.hpp"
+#include "state/names.hpp"
 
 namespace relight::bench {
 namespace {
@@ -60,6 +66,27 @@ std::vector<TensorSpec> with_adam(const Parameters& parameters, double scale,
   return tensors;
 }
 
+std::vector<TensorSpec> sharded(std::vector<TensorSpec> tensors, const std::string& sharding) {
+  for (TensorSpec& tensor : tensors) {
+    if (sharding != "replicated" && !tensor.shape.empty())
+      tensor.split = sharding == "rows" ? 0 : tensor.shape.size() - 1;
+  }
+  return tensors;
+}
+
+/// But for those that take no room: aliases and empty ones.
+std::string pack_tensors(const std::filesystem::path& checkpoint) {
+  const detail::FileReader file(checkpoint);
+  std::set<std::uint64_t> offsets;
+  detail::Packer out;
+  for (const detail::IndexRow& row : file.contents().tensors) {
+    if (detail::element_count(row.shape) > 0 && offsets.insert(row.offset).second)
+      out.put(detail::escape(row.name)).put(row.dtype).put(row.shape);
+  }
+  if (offsets.empty()) throw UsageError(cat(detail::quote(checkpoint), " has no shared tensors"));
+  return out.take();
+}
+
 }  // namespace
 
 detail::Box TensorSpec::box_of(int rank, int ranks) const {
@@ -82,10 +109,20 @@ std::vector<TensorSpec> make_workload(const std::string& name, double scale,
     tensors = with_adam(name == "llama-8b" ? llama3(32, 4096, 14336) : llama3(80, 8192, 28672),
                         scale, true);
   }
-  for (TensorSpec& tensor : tensors) {
-    if (sharding != "replicated") tensor.split = sharding == "rows" ? 0 : tensor.shape.size() - 1;
+  return sharded(std::move(tensors), sharding);
+}
+
+std::vector<TensorSpec> read_workload(detail::Group& group, const std::string& name, double scale,
+                                      const std::string& sharding) {
+  const std::string packed =
+      detail::from_root(group, [&] { return pack_tensors(find_checkpoint(name)); });
+  std::vector<TensorSpec> tensors;
+  for (detail::Unpacker in(packed); !in.done();) {
+    TensorSpec tensor{std::string(in.get_text()), in.get<DType>(), in.get_vector<std::int64_t>()};
+    if (!tensor.shape.empty()) tensor.shape[0] = scaled(tensor.shape[0], scale);
+    tensors.push_back(std::move(tensor));
   }
-  return tensors;
+  return sharded(std::move(tensors), sharding);
 }
 
 std::uint64_t total_bytes(const std::vector<TensorSpec>& tensors) {

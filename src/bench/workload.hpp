@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "comm/group.hpp"
 #include "relight/tensor.hpp"
 #include "state/box.hpp"
 
@@ -24,6 +25,10 @@ inline const std::vector<std::string> sharding_names = {"rows", "columns", "repl
 
 /// `scale` multiplies the rows of each tensor, or for `small` the number of tensors.
 std::vector<TensorSpec> make_workload(const std::string& name, double scale,
+                                      const std::string& sharding);
+/// The same for the types and shapes of a checkpoint's tensors, which only rank 0 reads. `name` is
+/// that of `find_checkpoint`. Collective.
+std::vector<TensorSpec> read_workload(detail::Group& group, const std::string& name, double scale,
                                       const std::string& sharding);
 
 std::uint64_t total_bytes(const std::vector<TensorSpec>& tensors);

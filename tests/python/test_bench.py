@@ -6,8 +6,10 @@ import subprocess
 from xml.etree import ElementTree
 
 import h5py
+import numpy as np
 import pytest
 
+import relight
 from jobs import BIN, launch
 
 
@@ -64,6 +66,20 @@ def test_a_file_from_other_ranks_is_verified(bench, tmp_path, workload, shards):
             assert list(file["state/state"][spec["name"]].shape) == spec["shape"]
     flags += ["--shards", shards, "--rounds", 1, "--io", "auto"]
     assert "other file" in bench(2, *flags, "--also-load", kept).stdout
+
+
+def test_the_workload_of_a_checkpoint_and_the_calls_of_its_ranks(bench, tmp_path):
+    tied = np.zeros((9, 3), np.int8)
+    arrays = {"a/b": np.zeros((4096, 1024), np.float64), "tied": tied, "twin": tied}
+    arrays |= {"scalar": np.zeros((), np.complex128), "empty": np.zeros(0), "on": np.ones(1, bool)}
+    relight.save(tmp_path / "model.h5", {"model": arrays})
+    flags = ["--rounds", 1, "--io", "direct", "--against", "hdf5", "--json", tmp_path / "out"]
+    bench(2, "--like", tmp_path / "model.h5", *flags)
+    report = json.loads((tmp_path / "out").read_text())
+    assert (report["tensors"], report["bytes"]) == (4, (32 << 20) + 27 + 16 + 1)
+    (load,) = (row for row in report["results"] if row["case"] == "warm_load")
+    assert 4 <= load["calls_per_rank"] < load["calls_per_host"] <= 2 * load["calls_per_rank"]
+    assert "none.h5" in bench(2, "--like", tmp_path / "none.h5", status=1).stderr
 
 
 def test_fio_and_plain_hdf5_take_their_turns(tmp_path):
