@@ -5,6 +5,7 @@ docs/performance.md has the method.
 """
 
 import argparse
+import contextlib
 import json
 import math
 import os
@@ -81,6 +82,10 @@ def launch_and_kill(system: str, seconds: float, flags: argparse.Namespace) -> l
         killed = time.time()
         for process in json.loads(first)["processes"]:
             os.kill(process, signal.SIGKILL)
+        # Now and then mpirun goes on waiting after its last rank was killed.
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            launcher.wait(10)
+        launcher.kill()
         lines = [first, *launcher.stdout]
     events = [json.loads(line) for line in lines if line.startswith("{") and line.endswith("}\n")]
     return [*events, {"killed": killed}]

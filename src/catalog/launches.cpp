@@ -118,14 +118,20 @@ std::optional<JobProgress> JobProgress::read(const std::filesystem::path& direct
   return std::nullopt;
 }
 
-void JobProgress::write(const std::filesystem::path& directory) const {
+File JobProgress::create_file(const std::filesystem::path& directory) {
+  const std::filesystem::path path = directory / in_run::progress;
+  if (status_of(path).type == FileStatus::Type::file) remove_file(path);
+  return {path, O_WRONLY | O_CREAT | O_EXCL};
+}
+
+void JobProgress::write(const File& file) const {
   // Always of one length, so that nothing is left of the last.
   constexpr std::size_t line_bytes = 255;
   std::string line = to_json(to_value());
   line.resize(line_bytes, ' ');
-  File file(directory / in_run::progress, O_WRONLY | O_CREAT | O_NOFOLLOW);
   file.write_at(0, line + '\n');
-  file.close();
+  // A network file system's client sends it when any descriptor is closed.
+  file.duplicate(0).close();
 }
 
 std::vector<Stretch> list_stretches(const History& history,

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "catalog/control_files.hpp"
+#include "store/file.hpp"
 
 // Where a run's time has gone, worked out from its events.
 namespace relight::detail {
@@ -26,8 +27,10 @@ struct JobProgress {
   static JobProgress from_value(const Value& value);
   /// Nothing if the file is missing or half written.
   static std::optional<JobProgress> read(const std::filesystem::path& directory);
+  /// Makes the file anew. A job that has lost the directory then writes only to a deleted one.
+  static File create_file(const std::filesystem::path& directory);
   /// In place and without a sync, since it is written often and nothing is lost with it.
-  void write(const std::filesystem::path& directory) const;
+  void write(const File& file) const;
 };
 
 /// The time from one resume to the next, or to the job's end.

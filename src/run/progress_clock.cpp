@@ -1,9 +1,19 @@
 #include "run/progress_clock.hpp"
 
 namespace relight::detail {
+namespace {
 
-ProgressClock::ProgressClock(std::filesystem::path directory, std::string launch, std::int64_t step)
-    : directory_(std::move(directory)),
+std::optional<File> try_to_create(const std::filesystem::path& directory) try {
+  return JobProgress::create_file(directory);
+} catch (const IoError&) {
+  return std::nullopt;  // the next save tells of a disk that fails
+}
+
+}  // namespace
+
+ProgressClock::ProgressClock(const std::filesystem::path& directory, std::string launch,
+                             std::int64_t step)
+    : file_(try_to_create(directory)),
       progress_{std::move(launch), step},
       ticker_(std::chrono::seconds(1), [this] { write(); }) {}
 
@@ -32,7 +42,7 @@ JobProgress ProgressClock::read() const {
 
 void ProgressClock::write() const {
   try {
-    read().write(directory_);
+    if (file_) read().write(*file_);
   } catch (const std::exception&) {
     return;  // the next save tells of a disk that fails
   }

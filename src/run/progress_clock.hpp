@@ -26,7 +26,8 @@ class ProgressClock {
     ProgressClock* clock_;
   };
 
-  ProgressClock(std::filesystem::path directory, std::string launch, std::int64_t step);
+  /// Only while the job is known to have the directory.
+  ProgressClock(const std::filesystem::path& directory, std::string launch, std::int64_t step);
 
   void end_step(std::int64_t step);
   [[nodiscard]] JobProgress read() const;
@@ -34,7 +35,8 @@ class ProgressClock {
  private:
   void write() const;
 
-  std::filesystem::path directory_;
+  /// Empty if it could not be made.
+  std::optional<File> file_;
   mutable std::mutex mutex_;
   JobProgress progress_;
   Stopwatch lap_;

@@ -82,6 +82,12 @@ def pulled_cable(host):
         wait_for_service()
 
 
+def is_alive(process):
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{process}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    return False
+
+
 class Job:
     """A job that has started, and waits for its commands."""
 
@@ -101,6 +107,14 @@ class Job:
         self.lines = queue.Queue()
         threading.Thread(target=self._read, daemon=True).start()
         self.processes = self.answer()["processes"]
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def _watch(self):
+        """Now and then mpirun goes on waiting after its last rank was killed."""
+        while any(map(is_alive, self.processes)):
+            time.sleep(0.5)
+        time.sleep(10)
+        self.launcher.kill()
 
     def _read(self):
         for line in self.launcher.stdout:

@@ -15,7 +15,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from cluster import ALL_HOSTS, PATIENCE, ROOT, SHARED, Job, step_of, wait_until
+from cluster import ALL_HOSTS, PATIENCE, ROOT, SHARED, Job, is_alive, step_of, wait_until
 
 # Enough for a stripe on each of four hosts.
 ROW_BYTES = 3_200_001
@@ -73,12 +73,6 @@ def start_drain(run, hosts):
     )
 
 
-def is_alive(process):
-    with contextlib.suppress(OSError):
-        return Path(f"/proc/{process}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    return False
-
-
 class Campaign:
     def __init__(self, seed):
         self.dice, self.counts = random.Random(seed), Counter()
@@ -109,6 +103,9 @@ class Campaign:
         assert answer == {"step": expected}, f"{answer}, not {expected}:\n{job.log()}"
         self.counts["local resumes" if expected > shared else "shared resumes"] += 1
 
+    def parts(self):
+        return {path for path in files_on(self.hosts[0]) if path.suffix == ".part"}
+
     def lose_hosts(self):
         lost = self.dice.sample(self.hosts, min(len(self.hosts), self.dice.choice([0, 0, 1, 1, 2])))
         for host in lost:
@@ -124,8 +121,12 @@ class Campaign:
                 self.counts["kills in a resume"] += 1
             else:
                 self.resume(job)
+                before = self.parts()
                 job.send("step_for_ever")
-                time.sleep(self.dice.uniform(0, 0.8))
+                # However slow the machine is, most kills are to come after the first copy.
+                if self.dice.random() < 0.8:
+                    wait_until(lambda: self.parts() - before, "a copy")
+                time.sleep(self.dice.uniform(0, 0.4))
                 self.counts["kills in training"] += 1
             ranks = range(len(job.processes))
             job.signal(signal.SIGKILL, self.dice.choice([ranks, [self.dice.choice(ranks)]]))
@@ -165,9 +166,14 @@ class Campaign:
         for path in self.run.glob(f"**/step-{newest_shared(self.run):010}.h5"):
             assert step_of(path) == newest_shared(self.run)
 
+    def has_done(self, kills):
+        """A short campaign goes on for a while if chance has spared it every local resume."""
+        done = sum(count for what, count in self.counts.items() if "kills" in what)
+        return done >= (kills if self.counts["local resumes"] else 5 * kills)
+
     def go(self, kills):
         self.finish()
-        while sum(count for what, count in self.counts.items() if "kills" in what) < kills:
+        while not self.has_done(kills):
             self.kill_job()
             after = self.dice.choices(
                 [None, self.kill_drain, self.drain, self.finish], [15, 3, 1, 1]

@@ -76,16 +76,25 @@ def test_a_save_outlasts_a_link_that_is_down_for_a_while(run):
 
 def test_a_job_that_was_cut_off_in_a_save_finds_that_it_has_lost_the_run(run):
     """Its server still has its lock when the second job comes."""
+    progress = run / "relight-progress.json"
+
+    def contents():
+        return {path.name: path.read_bytes() for path in run.glob("[!.]*") if path != progress}
+
     with Job(run, hosts=HOSTS[:1]) as first, Job(run, hosts=HOSTS[1:]) as second:
         start_and_pause_in_second_save(first)
         with pulled_cable("host-a"):
             assert second.ask("resume") == {"step": 1}
             assert [second.ask("step")["saved"] for _ in range(2)] == [2, 3]
-            seconds = {path.name: path.read_bytes() for path in run.glob("[!.]*")}
+            seconds = contents()
         assert "error" in first.ask("go on")
         for command in ("step", "finish"):
             assert "has lost" in first.ask(command)["error"]
-        assert {path.name: path.read_bytes() for path in run.glob("[!.]*")} == seconds
+        # Each job notes its progress once a second.
+        for _ in range(30):
+            assert '"step":2' not in progress.read_text()
+            time.sleep(0.1)
+        assert contents() == seconds and '"step":3' in progress.read_text()
         assert second.ask("step")["saved"] == 4
         second.ask("finish")
     assert steps_in(run) == [3, 4]
