@@ -21,7 +21,8 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: build wheel toolchain test test-slurm test-sanitized test-system test-packages test-weights \
   test-programs test-data test-shared-fs test-nfs torture torture-shared-fs lint format demo bench \
-  test-wheel bench-shared-fs bench-wheel bench-data bench-lora bench-goodput torture-local docs clean
+  test-wheel bench-shared-fs bench-wheel bench-data bench-lora bench-goodput bench-shapes \
+  torture-local docs clean
 
 build: build/build.ninja
 	@$(ENV) cmake --build build --parallel $(JOBS)
@@ -112,6 +113,9 @@ bench-wheel: build
 
 bench-data: build
 	$(ENV) python benchmarks/data.py
+
+bench-shapes: build
+	$(ENV) python benchmarks/shapes.py --dir $(BENCH_DIR)
 
 bench-lora: build
 	$(ENV) python benchmarks/lora.py --dir $(BENCH_DIR)

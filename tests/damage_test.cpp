@@ -21,8 +21,9 @@ class Damage : public SoloTest {
     const detail::FileReader file(path);
     detail::Sections sections = file.read_sections();
     change(sections);
-    return message_of<DamagedError>(
-        [&] { detail::Contents::parse(path, file.seal().file_bytes, sections); });
+    return message_of<DamagedError>([&] {
+      detail::Contents::parse(path, file.seal().file_bytes, {sections.begin(), sections.end()});
+    });
   }
 
   std::string refusal_of_index(const std::function<void(std::vector<detail::IndexRow>&)>& change) {
@@ -100,8 +101,10 @@ TEST_F(Damage, AnUnknownTypeBehindAValidChecksumIsNone) {
   const detail::FileReader file(path);
   detail::Sections sections = file.read_sections();
   sections["/index"][1] = 'x';
-  EXPECT_THAT(message_of<IncompatibleError>(
-                  [&] { detail::Contents::parse(path, file.seal().file_bytes, sections); }),
+  EXPECT_THAT(message_of<IncompatibleError>([&] {
+                detail::Contents::parse(path, file.seal().file_bytes,
+                                        {sections.begin(), sections.end()});
+              }),
               HasSubstr("use a newer release"));
 }
 

@@ -75,6 +75,10 @@ TEST_F(Limits, ASaveRefusesWhatLiesPastThem) {
                 }),
                 HasSubstr("keep large data in tensors"));
   }
+  EXPECT_THAT(refusal_to_save([&](const Entry& entry) {
+                store(entry["blob"], Value::Bytes(most_bulk_bytes + 1));
+              }),
+              HasSubstr("x/blob: it would take"));
   // The index's rows are as wide as the longest name.
   Bytes bytes(600'000);
   EXPECT_THAT(refusal_to_save([&](const Entry& entry) {

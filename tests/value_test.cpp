@@ -7,6 +7,18 @@ namespace {
 using detail::from_json;
 using detail::to_json;
 
+TEST(Values, ThePlaceOfALargeOneMustLieInItsBulk) {
+  const std::string bulk(16, '\1');
+  EXPECT_EQ(from_json(R"({"$bulk": ["bytes", 14, 2]})", bulk), Value(Value::Bytes{1, 1}));
+  EXPECT_EQ(from_json(R"({"$$bulk": 1})", bulk), Value(Value::Map{{"$bulk", 1}}));
+  for (const char* text :
+       {R"({"$bulk": ["bytes", 15, 2]})", R"({"$bulk": ["bytes", -1, 2]})",
+        R"({"$bulk": ["bytes", 0, -1]})", R"({"$bulk": ["int64", 0, 9]})",
+        R"({"$bulk": ["int8", 0, 8]})", R"({"$bulk": ["bytes", 0]})", R"({"$bulk": 1})",
+        R"([{"$bulk": ["bytes", 0, 16]}, {"$bulk": ["bytes", 0, 16]}])"})
+    EXPECT_THROW(from_json(text, bulk), DamagedError) << text;
+}
+
 TEST(Values, ComeBackFromJsonWithTheirTypes) {
   using Limits = std::numeric_limits<double>;
   const Value all = Value::List{Value(),

@@ -169,3 +169,17 @@ def test_shards_and_per_rank_state_of_ones_own(ranks, path):
         assert state["own"].state["name"] == f"rank {job.rank}"
         assert state["own"].state["seen"].tolist() == list(range(job.rank))
     assert relight.load(path)["table"].tolist() == table.tolist()
+
+
+def test_large_values_of_some_ranks(ranks, path, io):
+    def state_of(rank, size):
+        state = {"own": relight.PerRank([bytes([rank]) * size * (rank == 2)])}
+        state["differing"] = [0.5] * size + [float(rank)] * (size > 0)
+        return state | ({"stage": list(range(size))} if rank % 2 else {})
+
+    for job in ranks(4):
+        saved, state = state_of(job.rank, 100_000), state_of(job.rank, 0)
+        assert relight.save(path, saved, comm=job.comm, io=io).differing == ["differing"]
+        relight.load(path, state, comm=job.comm, io=io)
+        assert state.pop("own").state == saved.pop("own").state
+        assert state == saved

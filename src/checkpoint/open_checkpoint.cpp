@@ -46,7 +46,7 @@ Fingerprint OpenCheckpoint::share_metadata(Group& group,
   Unpacker in(message);
   const std::string_view seal = in.get_text();
   on_all(group, [&] {
-    Sections sections;
+    SectionViews sections;
     while (!in.done()) {
       const std::string_view path = in.get_text();
       sections.emplace(path, in.get_text());

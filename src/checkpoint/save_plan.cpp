@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "base/crc.hpp"
 #include "base/hash.hpp"
 #include "comm/agreement.hpp"
 #include "comm/shuffle.hpp"
@@ -287,8 +286,8 @@ NameSet differing_on_hosts(Group& group, const Snapshot& snapshot, const SavePla
     for (std::size_t i = 0; i < snapshot.values.size(); ++i) {
       if (plan.own_values[i].holders == 1) continue;
       const DeclaredValue& value = snapshot.values[i];
-      copies.push_back({topic_of(value.name, plan.own_values[i]),
-                        Packer().put(crc32(to_json(value.value))).take()});
+      copies.push_back(
+          {topic_of(value.name, plan.own_values[i]), Packer().put(crc_of(value.value)).take()});
     }
   });
   return disputed_entries(group, plan, copies);

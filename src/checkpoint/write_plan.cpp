@@ -11,10 +11,14 @@
 
 namespace relight::detail {
 
-OwnRow::OwnRow(const Snapshot& snapshot, const NameSet& differing) {
+OwnRow::OwnRow(Snapshot& snapshot, const NameSet& differing) {
   RankDocument contents;
-  for (const DeclaredValue& value : snapshot.values) {
-    if (value.per_rank || differing.contains(value.name)) contents.values[value.name] = value.value;
+  for (DeclaredValue& value : snapshot.values) {
+    if (value.per_rank) {
+      contents.values[value.name] = std::move(value.value);
+    } else if (differing.contains(value.name)) {
+      contents.values[value.name] = value.value;
+    }
   }
 
   std::vector<const DeclaredTensor*> own;
@@ -68,7 +72,12 @@ void WritePlan::collect_rows_and_values(Group& group) {
       if (value.per_rank || plan_.own_values[i].holder != 0) continue;
       values.emplace(value.name, std::move(value.value));
     }
-    if (!values.empty()) own_values = to_json(std::move(values));
+    if (group.is_root()) {
+      own_values_ = std::move(values);
+    } else if (!values.empty()) {
+      const Document document = Document::of(values, "the replicated values");
+      own_values = Packer().put(document.json).put(document.bulk).take();
+    }
   });
   values_by_rank_ = group.gather(own_values);
 
@@ -76,7 +85,10 @@ void WritePlan::collect_rows_and_values(Group& group) {
   std::ranges::copy(std::array<std::uint64_t, 3>{own_row_.document.size(), own_row_.tensor_bytes,
                                                  own_row_.tensors.size()},
                     &sizes[3 * self_]);
+  sizes.push_back(RankDocument::has_bulk(own_row_.document) ? 1 : 0);
   group.all_reduce(sizes, Group::Reduction::sum);
+  rows_have_bulk_ = sizes.back() > 0;
+  sizes.pop_back();
   std::uint64_t document_bytes = 0;
   std::uint64_t row_tensor_bytes = 0;
   for (std::size_t i = 0; i < sizes.size(); i += 3) {
@@ -89,15 +101,19 @@ void WritePlan::collect_rows_and_values(Group& group) {
 
 void WritePlan::update_layout(const Metadata& metadata, const Hdf5Thread& hdf5_thread) {
   Contents contents{.summary = metadata.summary,
+                    .values = std::move(own_values_),
                     .entries = plan_.entries,
                     .config = metadata.config,
                     .provenance = metadata.provenance};
-  for (const std::string& json : values_by_rank_) {
-    if (!json.empty()) contents.values.merge(from_json(json).map());
+  for (const std::string& message : std::exchange(values_by_rank_, {})) {
+    if (message.empty()) continue;
+    Unpacker in(message);
+    const std::string_view json = in.get_text();
+    contents.values.merge(from_json(json, in.get_text()).map());
   }
   contents.entries.differing = {differing_.begin(), differing_.end()};
   builder_ = std::make_unique<FileBuilder>(contents);
-  LayoutRequest request = builder_->request(plan_.tensors, plan_.originals, rows_);
+  LayoutRequest request = builder_->request(plan_.tensors, plan_.originals, rows_, rows_have_bulk_);
   request.alignment_bytes = metadata.alignment_bytes;
 
   std::optional<Layout>& layout = plan_.layout;

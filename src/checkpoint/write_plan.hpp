@@ -20,7 +20,8 @@ struct OwnRow {
   };
 
   OwnRow() = default;
-  OwnRow(const Snapshot& snapshot, const NameSet& differing);
+  /// Takes the per-rank values out of the snapshot.
+  OwnRow(Snapshot& snapshot, const NameSet& differing);
 
   std::string document;
   /// Back to back, and none of them empty.
@@ -43,7 +44,7 @@ class WritePlan {
     std::uint64_t alignment_bytes = 4096;
   };
 
-  /// Collective. Takes the replicated values out of the snapshot.
+  /// Collective. Takes the values out of the snapshot.
   WritePlan(Group& group, Snapshot& snapshot, SavePlan& plan, NameSet differing,
             const Metadata& metadata, const Hdf5Thread& hdf5_thread);
 
@@ -71,12 +72,14 @@ class WritePlan {
   NameSet differing_;
   OwnRow own_row_;
   std::vector<RankRow> rows_;
+  bool rows_have_bulk_ = false;
   std::vector<std::uint64_t> row_tensor_counts_;
   std::uint64_t file_bytes_ = 0;
   FileRegions regions_;
   std::vector<Range> metadata_;
 
   // Only on rank 0.
+  Value::Map own_values_;
   std::vector<std::string> values_by_rank_;
   std::unique_ptr<FileBuilder> builder_;
   const Layout* layout_ = nullptr;

@@ -80,7 +80,15 @@ class EditedCheckpoint {
     Contents& rest = source_.rest;
     rest.summary.step = file_.integer(relative(dataset::step));
     note_if_changed(dataset::step, Packer().put(rest.summary.step).take());
-    rest.values = document(dataset::values).map();
+    std::string bulk;
+    if (const auto found = file_.datasets().find(relative(dataset::bulk));
+        found != file_.datasets().end()) {
+      const std::uint64_t size = element_count(found->second.shape);
+      if (size > most_metadata_bytes) throw DamagedError(cat(dataset::bulk, " is too long"));
+      bulk = whole(bytes_of(dataset::bulk, {0, size}));
+      note_if_changed(dataset::bulk, bulk);
+    }
+    rest.values = document(dataset::values, bulk).map();
     rest.entries = EntryLists::from_value(document(dataset::entries));
     if (file_.datasets().contains(relative(dataset::config)))
       rest.config = document(dataset::config);
@@ -97,18 +105,18 @@ class EditedCheckpoint {
 
   void note_strangers() {
     using namespace dataset;
-    const std::set<std::string> own = {dataset::index, step,           extent_list, summary,
-                                       values,         entries,        config,      provenance,
-                                       rank_rows,      rank_documents, rank_tensors};
+    const std::set<std::string> own = {dataset::index, step,           extent_list,  summary,
+                                       values,         entries,        config,       provenance,
+                                       rank_rows,      rank_documents, rank_tensors, bulk};
     for (const std::string& path : std::views::keys(file_.datasets())) {
       if (!path.starts_with("state/") && !own.contains("/" + path))
         source_.notes.push_back(cat("left out ", quote(path), ", which is not below /state"));
     }
   }
 
-  Value document(const char* path) {
+  Value document(const char* path, std::string_view bulk = {}) {
     std::string json = file_.text(relative(path));
-    Value parsed = from_json(json);
+    Value parsed = from_json(json, bulk);
     note_if_changed(path, std::move(json));
     return parsed;
   }
@@ -155,7 +163,7 @@ class EditedCheckpoint {
     if (documents.empty()) throw DamagedError("it has no ranks");
     source_.ranks.clear();
     for (std::size_t rank = 0; rank < documents.size(); ++rank) {
-      if (documents[rank].size > longest_document_bytes)
+      if (documents[rank].size > RankDocument::most_bytes)
         throw DamagedError("a rank's document is too long");
       const std::string json = whole(bytes_of(dataset::rank_documents, documents[rank]));
       const ReadBytes own = bytes_of(dataset::rank_tensors, tensors[rank]);
@@ -263,7 +271,8 @@ Source read_hdf5(const std::filesystem::path& path, const std::string& tracked) 
       add_tensors(*file, "", tracked, source);
       note_attributes(*file, 0, source);
       source.files.push_back(path);
-    } else if (!version || std::cmp_equal(*version, format_version)) {
+    } else if (!version || (std::cmp_greater_equal(*version, plain_format_version) &&
+                            std::cmp_less_equal(*version, newest_format_version))) {
       EditedCheckpoint(*file, source).read();
     } else {
       throw NewerContent(cat("it has format version ", *version));

@@ -90,7 +90,8 @@ void write_checkpoint(Source& source, const std::filesystem::path& temporary) {
     rank_tensor_bytes += rank.tensor_bytes;
   }
   FileBuilder builder(contents);
-  const Layout layout = lay_out(builder.request(contents.tensors, originals, contents.rows));
+  const Layout layout = lay_out(builder.request(contents.tensors, originals, contents.rows,
+                                                RankDocument::has_bulk(documents)));
 
   File file(temporary, O_RDWR | O_CREAT | O_EXCL);
   static_cast<void>(file.preallocate(layout.file_bytes));

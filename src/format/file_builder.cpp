@@ -12,12 +12,16 @@ namespace {
 
 /// Fills the whole dataset, because HDF5's readers read all of it.
 Extent write_section(const File& file, const Layout& layout, const std::string& path,
-                     std::string bytes) {
+                     std::string_view bytes) {
   Extent extent = layout.datasets.at(path);
   if (bytes.size() > extent.size) throw IoError(cat(path, " has outgrown its room in the file"));
-  bytes.resize(extent.size);
-  file.write_at(extent.offset, bytes);
-  extent.crc = crc32(bytes);
+  // A small section takes one write, and a large one no copy.
+  const std::string_view head = bytes.size() < (1 << 20) ? "" : bytes;
+  std::string rest(bytes.substr(head.size()));
+  rest.resize(extent.size - head.size());
+  if (!head.empty()) file.write_at(extent.offset, head);
+  file.write_at(extent.offset + head.size(), rest);
+  extent.crc = crc32(rest, crc32(head));
   return extent;
 }
 
@@ -27,17 +31,21 @@ Value to_value(const Extent& extent) { return Value::List{extent.offset, extent.
 
 FileBuilder::FileBuilder(const Contents& contents)
     : summary_(contents.summary),
-      sections_{{dataset::values, to_json(contents.values)},
-                {dataset::entries, to_json(contents.entries.to_value())},
+      sections_{{dataset::entries, to_json(contents.entries.to_value())},
                 {dataset::summary, to_json(summary_.to_value())}} {
+  Document values = Document::of(contents.values, "the replicated values");
+  sections_[dataset::values] = std::move(values.json);
+  if (!values.bulk.empty()) sections_[dataset::bulk] = std::move(values.bulk);
   if (!contents.config.is_null()) sections_[dataset::config] = to_json(contents.config);
   if (!contents.provenance.is_null()) sections_[dataset::provenance] = to_json(contents.provenance);
 }
 
 LayoutRequest FileBuilder::request(std::span<const IndexRow> tensors,
                                    std::span<const std::size_t> originals,
-                                   std::span<const RankRow> rows) const {
+                                   std::span<const RankRow> rows, bool rows_have_bulk) const {
   LayoutRequest request{tensors, originals, summary_.world_size};
+  if (rows_have_bulk || sections_.contains(dataset::bulk))
+    request.format_version = bulk_format_version;
   for (const RankRow& row : rows) {
     request.needs[dataset::rank_documents] += row.document.size;
     request.needs[dataset::rank_tensors] += row.tensors.size;
@@ -86,7 +94,7 @@ void FileBuilder::finish(const File& file, const Layout& layout, std::span<const
   sections_[dataset::index] = encode_index(tensors, layout.index_widths);
   sections_[dataset::rank_rows] = encode_rank_rows(rows);
 
-  Seal seal{.file_bytes = layout.file_bytes};
+  Seal seal{.file_bytes = layout.file_bytes, .format_version = layout.format_version};
   Value::Map section_extents;
   for (const auto& [path, bytes] : sections_) {
     const Extent extent = write_section(file, layout, path, bytes);

@@ -15,10 +15,11 @@ class FileBuilder {
   /// Takes the summary, the values, the entry lists, the config and the provenance of `contents`.
   explicit FileBuilder(const Contents& contents);
 
-  /// What to lay out. `originals` are those of `LayoutRequest`. Of the rows, only sizes count.
+  /// What to lay out. `originals` are those of `LayoutRequest`. Of the rows, only sizes count,
+  /// and whether any document has a bulk.
   [[nodiscard]] LayoutRequest request(std::span<const IndexRow> tensors,
                                       std::span<const std::size_t> originals,
-                                      std::span<const RankRow> rows) const;
+                                      std::span<const RankRow> rows, bool rows_have_bulk) const;
 
   /// Where `begin` and `finish` write, in ascending order.
   static std::vector<Range> ranges_written(const Layout& layout);

@@ -17,7 +17,9 @@
 namespace relight::detail {
 namespace {
 
-Value parse_padded(std::string_view json) { return from_json(json.substr(0, json.find('\0'))); }
+Value parse_padded(std::string_view json, std::string_view bulk = {}) {
+  return from_json(json.substr(0, json.find('\0')), bulk);
+}
 
 Extent to_extent(const Value& value) {
   const Value::List& fields = value.list();
@@ -35,13 +37,13 @@ void check_total_size(const Value& extent_list, std::uint64_t bytes) {
   for (const auto& [path, extent] : extent_list.at("sections").map()) add(extent);
 }
 
-const std::string& section(const Sections& sections, const char* path) {
+std::string_view section(const SectionViews& sections, const char* path) {
   const auto found = sections.find(path);
   if (found == sections.end()) throw DamagedError(cat(path, " is missing"));
   return found->second;
 }
 
-Value optional_document(const Sections& sections, const char* path) {
+Value optional_document(const SectionViews& sections, const char* path) {
   return sections.contains(path) ? parse_padded(section(sections, path)) : Value();
 }
 
@@ -197,7 +199,10 @@ Sections FileReader::read_sections() const {
 }
 
 const Contents& FileReader::contents() const {
-  if (!contents_) contents_ = Contents::parse(file_.path(), seal_.file_bytes, read_sections());
+  if (!contents_) {
+    const Sections sections = read_sections();
+    contents_ = Contents::parse(file_.path(), seal_.file_bytes, {sections.begin(), sections.end()});
+  }
   return *contents_;
 }
 
@@ -218,7 +223,7 @@ StoredBytes FileReader::bytes_of(std::size_t rank, const RankTensor& tensor) con
 }
 
 Contents Contents::parse(const std::filesystem::path& path, std::uint64_t file_bytes,
-                         const Sections& sections) {
+                         const SectionViews& sections) {
   Contents contents;
   parse_or_damaged(path, [&] {
     const Value list = parse_padded(section(sections, dataset::extent_list));
@@ -226,7 +231,9 @@ Contents Contents::parse(const std::filesystem::path& path, std::uint64_t file_b
                              list.at("index_dimensions").as<std::size_t>()};
     contents.summary = Summary::from_value(parse_padded(section(sections, dataset::summary)));
     contents.tensors = decode_index(section(sections, dataset::index), widths);
-    contents.values = std::move(parse_padded(section(sections, dataset::values)).map());
+    const std::string_view bulk =
+        sections.contains(dataset::bulk) ? sections.at(dataset::bulk) : "";
+    contents.values = std::move(parse_padded(section(sections, dataset::values), bulk).map());
     contents.entries = EntryLists::from_value(parse_padded(section(sections, dataset::entries)));
     contents.rows = decode_rank_rows(section(sections, dataset::rank_rows));
     contents.rank_documents_offset = list.at("rank_documents_offset").as<std::uint64_t>();

@@ -16,6 +16,7 @@ namespace relight::detail {
 
 /// Bytes by dataset.
 using Sections = std::map<std::string, std::string, std::less<>>;
+using SectionViews = std::map<std::string_view, std::string_view>;
 
 /// Throws DamagedError: "'<path>' is modified or damaged: <reason>".
 [[noreturn]] void throw_damaged(const std::filesystem::path& path, std::string_view reason);
@@ -57,7 +58,7 @@ struct Contents {
 
   /// `path` is for messages.
   static Contents parse(const std::filesystem::path& path, std::uint64_t file_bytes,
-                        const Sections& sections);
+                        const SectionViews& sections);
 };
 
 /// Where a tensor lies in the file, be it a shared one or a rank's own.

@@ -15,8 +15,9 @@ namespace {
 using h5::check;
 using h5::Handle;
 
-std::uint64_t room_for(std::uint64_t bytes) {
-  const std::uint64_t room = bytes + std::clamp<std::uint64_t>(bytes / 4, 1024, 16 << 20);
+std::uint64_t room_for(std::string_view path, std::uint64_t bytes) {
+  const std::uint64_t most = path == dataset::rank_tensors ? 16 << 20 : (1 << 20) + (bytes / 64);
+  const std::uint64_t room = bytes + std::clamp<std::uint64_t>(bytes / 4, 1024, most);
   // Else a document could outgrow its limit while the layout still serves.
   return bytes <= longest_document_bytes ? std::min(room, longest_document_bytes) : room;
 }
@@ -38,7 +39,7 @@ void check_metadata_size(const Layout& layout, std::uint64_t hdf5_bytes,
   std::uint64_t bytes = hdf5_bytes + (layout.index_widths.row_bytes() * request.tensors.size()) +
                         (RankRow::row_bytes * static_cast<std::uint64_t>(request.world_size)) +
                         sizeof(std::int64_t);
-  for (const auto& [path, room] : layout.room) bytes += path.starts_with("/meta/") ? room : 0;
+  for (const auto& [path, room] : layout.room) bytes += path.starts_with("/ranks/") ? 0 : room;
   if (bytes <= most_metadata_bytes) return;
   throw UsageError(cat("the names and values would take ", format_bytes(bytes),
                        " of metadata, and the limit is ", format_bytes(most_metadata_bytes)));
@@ -173,7 +174,7 @@ void add_bookkeeping(Builder& builder, const LayoutRequest& request, Layout& lay
   const auto add = [&](const std::string& path, hid_t type, const Shape& shape) {
     layout.datasets[path] = builder.add_dataset(path, type, shape);
   };
-  builder.add_attribute("format_version", format_version);
+  builder.add_attribute("format_version", request.format_version);
   builder.add_attribute("world_size", request.world_size);
   builder.add_group("/meta");
   builder.add_group("/ranks");
@@ -222,11 +223,11 @@ bool Layout::serves(const LayoutRequest& request) const {
   const auto fits = [&](const auto& need) {
     const auto found = room.find(need.first);
     return found != room.end() && need.second <= found->second &&
-           found->second <= 2 * room_for(need.second);
+           found->second <= 2 * room_for(need.first, need.second);
   };
   // The extent list is the one dataset with room that no request names.
-  return request.alignment_bytes == alignment_bytes && request.needs.size() + 1 == room.size() &&
-         std::ranges::all_of(request.needs, fits);
+  return request.alignment_bytes == alignment_bytes && request.format_version == format_version &&
+         request.needs.size() + 1 == room.size() && std::ranges::all_of(request.needs, fits);
 }
 
 Layout lay_out(const LayoutRequest& request) {
@@ -238,8 +239,9 @@ Layout lay_out(const LayoutRequest& request) {
   constexpr std::uint64_t bytes_per_item = 96;
   for (std::uint64_t blocks = 16;;) {
     Layout layout{.alignment_bytes = request.alignment_bytes,
+                  .format_version = request.format_version,
                   .index_widths = IndexWidths::for_rows(request.tensors)};
-    for (const auto& [path, bytes] : request.needs) layout.room[path] = room_for(bytes);
+    for (const auto& [path, bytes] : request.needs) layout.room[path] = room_for(path, bytes);
     layout.room[dataset::extent_list] = (blocks + request.needs.size() + 8) * bytes_per_item;
 
     check_metadata_size(layout, hdf5_metadata_bytes(request), request);

@@ -18,8 +18,9 @@ struct LayoutRequest {
   std::span<const std::size_t> originals;
   int world_size = 1;
   std::uint64_t alignment_bytes = 4096;
-  /// What the JSON documents and the ranks' two byte arrays need now.
+  /// What the JSON documents and the byte arrays need now.
   Sizes needs{};
+  std::uint32_t format_version = plain_format_version;
 };
 
 /// An HDF5 file with no data in it: HDF5's own bytes, and where all else is to go. It serves
@@ -32,6 +33,7 @@ struct Layout {
 
   std::uint64_t file_bytes = 0;
   std::uint64_t alignment_bytes = 0;
+  std::uint32_t format_version = plain_format_version;
   std::vector<Block> hdf5_metadata{};
   std::vector<std::uint64_t> tensor_offsets{};
   /// All other datasets, without checksums.

@@ -32,12 +32,13 @@ Seal Seal::decode(std::string_view bytes) {
       crc32(bytes.substr(0, crc_offset))) {
     throw DamagedError("the seal does not match its checksum");
   }
-  if (const auto version = in.get<std::uint32_t>(); version != format_version) {
+  const auto version = in.get<std::uint32_t>();
+  if (version < plain_format_version || version > newest_format_version) {
     throw IncompatibleError(cat("it has format version ", version,
-                                ", and this Relight reads up to ", format_version,
+                                ", and this Relight reads up to ", newest_format_version,
                                 "; use a newer release"));
   }
-  Seal seal{.file_bytes = in.get<std::uint64_t>()};
+  Seal seal{.file_bytes = in.get<std::uint64_t>(), .format_version = version};
   for (Extent* extent : {&seal.extent_list, &seal.summary}) {
     *extent = {in.get<std::uint64_t>(), in.get<std::uint64_t>(), in.get<std::uint32_t>()};
   }

@@ -6,7 +6,10 @@
 
 namespace relight::detail {
 
-inline constexpr std::uint32_t format_version = 1;
+/// A file has the lowest version that can hold it, so that older releases read most files.
+inline constexpr std::uint32_t plain_format_version = 1;
+inline constexpr std::uint32_t bulk_format_version = 2;
+inline constexpr std::uint32_t newest_format_version = bulk_format_version;
 inline constexpr std::size_t seal_bytes = 4096;
 
 /// Bytes of the file, and their checksum.
@@ -25,6 +28,7 @@ struct Seal {
   std::uint64_t file_bytes = 0;
   Extent extent_list{};
   Extent summary{};
+  std::uint32_t format_version = plain_format_version;
 
   [[nodiscard]] std::string encode() const;
   /// Throws DamagedError, or IncompatibleError for a newer format.

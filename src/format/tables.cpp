@@ -99,7 +99,7 @@ std::vector<RankRow> decode_rank_rows(std::string_view bytes) {
     for (Extent* part : {&row.document, &row.tensors}) {
       *part = {in.get<std::uint64_t>(), in.get<std::uint64_t>(), in.get<std::uint32_t>()};
     }
-    if (row.document.size > longest_document_bytes)
+    if (row.document.size > RankDocument::most_bytes)
       throw NewerContent("a rank's document is longer than the limit");
   }
   return rows;
@@ -114,14 +114,21 @@ std::string RankDocument::encode() const {
                                     {"origin", Value::of(tensor.origin)},
                                     {"offset", tensor.offset}});
   }
-  std::string json = to_json(Value::Map{{"values", values}, {"tensors", std::move(records)}});
-  check_document_size("this rank's own values", json.size());
-  return json;
+  constexpr std::string_view what = "this rank's own values";
+  const Document document = Document::of(values, what);
+  std::string encoded =
+      R"({"tensors":)" + to_json(std::move(records)) + R"(,"values":)" + document.json + '}';
+  check_document_size(what, encoded.size());
+  if (!document.bulk.empty()) encoded.append(1, '\0').append(document.bulk);
+  return encoded;
 }
 
-RankDocument RankDocument::decode(std::string_view json, const RankRow& row) {
-  const Value parsed = from_json(json);
-  RankDocument document{parsed.at("values").map()};
+RankDocument RankDocument::decode(std::string_view encoded, const RankRow& row) {
+  const std::string_view json = encoded.substr(0, encoded.find('\0'));
+  if (json.size() > longest_document_bytes)
+    throw NewerContent("a rank's document is longer than the limit");
+  Value parsed = from_json(json, encoded.substr(std::min(json.size() + 1, encoded.size())));
+  RankDocument document{std::move(parsed.map()["values"].map())};
   for (const Value& record : parsed.at("tensors").list()) {
     const std::string& name = record.at("name").string();
     RankTensor tensor{parse_dtype(record.at("type").string()), record.at("shape").as<Shape>(),

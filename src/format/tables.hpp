@@ -8,12 +8,14 @@
 #include "format/seal.hpp"
 #include "relight/tensor.hpp"
 #include "relight/value.hpp"
+#include "state/limits.hpp"
 
 // The file's datasets, its two binary tables, and the documents of the ranks' rows.
 namespace relight::detail {
 
 namespace dataset {
 inline constexpr const char* index = "/index";
+inline constexpr const char* bulk = "/bulk";
 inline constexpr const char* step = "/meta/step";
 inline constexpr const char* extent_list = "/meta/extents";
 inline constexpr const char* summary = "/meta/summary";
@@ -78,8 +80,14 @@ struct RankDocument {
   Value::Map values{};
   std::multimap<std::string, RankTensor, std::less<>> tensors{};
 
+  static constexpr std::uint64_t most_bytes = longest_document_bytes + 1 + most_bulk_bytes;
+
+  /// JSON. If that points to large values, a zero byte and their bulk follow.
   [[nodiscard]] std::string encode() const;
-  static RankDocument decode(std::string_view json, const RankRow& row);
+  static bool has_bulk(std::string_view encoded) {
+    return encoded.find('\0') != std::string_view::npos;
+  }
+  static RankDocument decode(std::string_view encoded, const RankRow& row);
 };
 
 /// /meta/entries: the sorted names of what the ranks' documents hold.

@@ -53,12 +53,14 @@ Value to_value(nb::handle object, int depth) {
   if (nb::isinstance<nb::float_>(object)) return PyFloat_AsDouble(object.ptr());
   if (nb::isinstance<nb::str>(object)) return text_of(object);
   if (nb::isinstance<nb::bytes>(object)) {
-    const std::string bytes = text_of(object);
-    return Value::Bytes(bytes.begin(), bytes.end());
+    const auto bytes = nb::borrow<nb::bytes>(object);
+    const auto* first = static_cast<const std::uint8_t*>(bytes.data());
+    return Value::Bytes(first, first + bytes.size());
   }
   if (PyIndex_Check(object.ptr()) != 0) return to_integer(object);
   if (nb::isinstance<nb::list>(object) || nb::isinstance<nb::tuple>(object)) {
     Value::List list;
+    list.reserve(nb::len(object));
     for (const nb::handle item : object) list.push_back(to_value(item, depth + 1));
     return list;
   }

@@ -4,6 +4,7 @@
 
 #include "base/failure.hpp"
 #include "base/text.hpp"
+#include "state/bulk.hpp"
 #include "state/json.hpp"
 #include "state/names.hpp"
 #include "state/walk.hpp"
@@ -32,6 +33,11 @@ std::optional<Value> Entry::exchange(Value current) const {
   std::optional<Value> stored;
   name_errors([&] {
     detail::check_nesting(current);
+    if (walk_->sink_->wants_tensors) {
+      detail::ValueSize size;
+      size.add(current);
+      size.check("it");
+    }
     const bool per_rank = placement().value_or(Placement()).kind == Placement::Kind::per_rank;
     stored = walk_->sink_->value(walk_->claim(*this), per_rank, std::move(current));
   });

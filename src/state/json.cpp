@@ -3,11 +3,14 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <array>
 #include <deque>
 #include <memory>
 
+#include "base/crc.hpp"
 #include "base/text.hpp"
 #include "relight/error.hpp"
+#include "state/bulk.hpp"
 #include "state/limits.hpp"
 
 namespace relight::detail {
@@ -60,18 +63,31 @@ Json encode_scalar(const Value& value) {
   }
 }
 
-void encode(const Value& value, Dialect dialect, Json& json) {
-  if (value.type() == Value::Type::list) {
-    json = Json::array();
-    for (const Value& item : value.list()) encode(item, dialect, json.emplace_back());
-  } else if (value.type() == Value::Type::map) {
+struct Encoder {
+  Dialect dialect = Dialect::tagged;
+  /// If it is null, large values stay in the JSON.
+  std::string* bulk = nullptr;
+
+  void encode(const Value::Map& values, Json& json) const {
     json = Json::object();
-    for (const auto& [key, item] : value.map())
-      encode(item, dialect, json[encode_key(key, dialect)]);
-  } else {
-    json = encode_scalar(value);
+    for (const auto& [key, item] : values) encode(item, json[encode_key(key, dialect)]);
   }
-}
+
+  void encode(const Value& value, Json& json) const {
+    if (const std::string_view type = bulk != nullptr ? bulk_type_of(value) : ""; !type.empty()) {
+      const std::size_t offset = bulk->size();
+      append_bulk(value, *bulk);
+      json["$bulk"] = Json::array({std::string(type), offset, bulk->size() - offset});
+    } else if (value.type() == Value::Type::list) {
+      json = Json::array();
+      for (const Value& item : value.list()) encode(item, json.emplace_back());
+    } else if (value.type() == Value::Type::map) {
+      encode(value.map(), json);
+    } else {
+      json = encode_scalar(value);
+    }
+  }
+};
 
 /// Json's destructor makes a list of all items, and ends the process if there is no memory for it.
 void take_apart(Json* json) {
@@ -80,10 +96,11 @@ void take_apart(Json* json) {
   json->clear();
 }
 
-std::string dump(const Value& value, Dialect dialect, int indent = -1, bool only_ascii = false) {
+template <class Values>
+std::string dump(const Values& values, Encoder encoder, int indent = -1, bool only_ascii = false) {
   Json json;
   const std::unique_ptr<Json, decltype(&take_apart)> guard(&json, take_apart);
-  encode(value, dialect, json);
+  encoder.encode(values, json);
   return json.dump(indent, ' ', only_ascii);
 }
 
@@ -132,8 +149,8 @@ void untag(Value& object) {
 /// Throws UsageError, or DamagedError for a malformed tag.
 class ValueBuilder final : public Json::json_sax_t {
  public:
-  static Value parse(std::string_view text, Dialect dialect) {
-    ValueBuilder builder(dialect);
+  static Value parse(std::string_view text, Dialect dialect, std::string_view bulk = {}) {
+    ValueBuilder builder(dialect, bulk);
     Json::sax_parse(text, &builder);
     return std::move(builder.result_);
   }
@@ -150,7 +167,9 @@ class ValueBuilder final : public Json::json_sax_t {
   bool start_object(std::size_t /*size*/) override { return open(Value::Map()); }
   bool end_object() override {
     Value& object = open_.back().value;
-    if (dialect_ == Dialect::tagged) {
+    if (dialect_ == Dialect::tagged && object.map().size() == 1 && object.map().contains("$bulk")) {
+      object = take_from_bulk(object.at("$bulk"));
+    } else if (dialect_ == Dialect::tagged) {
       untag(object);
     } else if (object.find("$float") != nullptr && open_.size() > 1) {
       object = decode_tagged(object.map()).value_or(object);
@@ -178,7 +197,22 @@ class ValueBuilder final : public Json::json_sax_t {
     Value* next = nullptr;
   };
 
-  explicit ValueBuilder(Dialect dialect) : dialect_(dialect) {}
+  ValueBuilder(Dialect dialect, std::string_view bulk)
+      : dialect_(dialect), bulk_(bulk), bulk_bytes_left_(bulk.size()) {}
+
+  Value take_from_bulk(const Value& place) {
+    using Type = Value::Type;
+    if (place.type() != Type::list ||
+        !std::ranges::equal(place.list(), std::array{Type::string, Type::integer, Type::integer},
+                            {}, &Value::type))
+      throw DamagedError("the place of a large value is malformed");
+    const auto offset = static_cast<std::uint64_t>(place.list()[1].integer());
+    const auto size = static_cast<std::uint64_t>(place.list()[2].integer());
+    if (size > bulk_bytes_left_ || offset > bulk_.size() - size)
+      throw DamagedError("a large value lies outside the bytes that hold it");
+    bulk_bytes_left_ -= size;
+    return read_bulk(place.list()[0].string(), bulk_.substr(offset, size));
+  }
 
   bool add(Value value) {
     if (open_.empty()) {
@@ -206,6 +240,9 @@ class ValueBuilder final : public Json::json_sax_t {
   }
 
   Dialect dialect_;
+  std::string_view bulk_;
+  /// So that a short text cannot ask for the same bytes again and again.
+  std::uint64_t bulk_bytes_left_;
   std::deque<Open> open_;
   Value result_;
 };
@@ -214,24 +251,40 @@ class ValueBuilder final : public Json::json_sax_t {
 
 void check_nesting(const Value& value) { check_nesting(value, 0); }
 
-std::string to_json(const Value& value) { return dump(value, Dialect::tagged); }
+std::string to_json(const Value& value) { return dump(value, {}); }
 
-Value from_json(std::string_view text) {
+Document Document::of(const Value::Map& values, std::string_view what) {
+  ValueSize size;
+  size.add(values);
+  size.check(what);
+  Document document;
+  document.bulk.reserve(size.bulk_bytes);
+  document.json = dump(values, {.bulk = &document.bulk});
+  return document;
+}
+
+std::uint32_t crc_of(const Value& value) {
+  std::string bulk;
+  const std::string json = dump(value, {.bulk = &bulk});
+  return crc32(bulk, crc32(json));
+}
+
+Value from_json(std::string_view text, std::string_view bulk) {
   try {
-    return ValueBuilder::parse(text, Dialect::tagged);
+    return ValueBuilder::parse(text, Dialect::tagged, bulk);
   } catch (const UsageError& error) {
     throw DamagedError(cat("malformed JSON: ", error.what()));
   }
 }
 
 std::string to_plain_json(const Value& value, int indent) {
-  const std::string text = dump(value, Dialect::plain, indent);
+  const std::string text = dump(value, {Dialect::plain}, indent);
   // JSON lets some characters stand that a terminal would act on.
   const auto is_printable = [](std::string line) {
     std::erase(line, '\n');
     return printable(line) == line;
   };
-  return is_printable(text) ? text : dump(value, Dialect::plain, indent, /*only_ascii=*/true);
+  return is_printable(text) ? text : dump(value, {Dialect::plain}, indent, /*only_ascii=*/true);
 }
 
 Value from_plain_json(std::string_view text) { return ValueBuilder::parse(text, Dialect::plain); }

@@ -13,8 +13,20 @@ namespace relight::detail {
 void check_nesting(const Value& value);
 
 std::string to_json(const Value& value);
-/// Throws DamagedError.
-Value from_json(std::string_view text);
+/// Throws DamagedError. `bulk` is that of a Document.
+Value from_json(std::string_view text, std::string_view bulk = {});
+
+/// As values are stored: the JSON only points to the large ones.
+struct Document {
+  std::string json{};
+  std::string bulk{};
+
+  /// Throws UsageError past a limit, which the message says `what` has passed.
+  static Document of(const Value::Map& values, std::string_view what);
+};
+
+/// Equal for equal values.
+std::uint32_t crc_of(const Value& value);
 
 /// For people and other programs: keys are as they are, so a `$` in them is not undone by
 /// `from_json`. With an `indent`, on several lines.

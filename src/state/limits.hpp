@@ -11,6 +11,8 @@ inline constexpr std::uint64_t most_entries = 1'000'000;
 inline constexpr int deepest_value = 150;
 /// Of one JSON document: all replicated values together, or all those of one rank.
 inline constexpr std::uint64_t longest_document_bytes = 256 << 20;
+/// Of the large values that one document points to.
+inline constexpr std::uint64_t most_bulk_bytes = std::uint64_t{1} << 30;
 /// Of HDF5's own, the tables and the shared documents together.
 inline constexpr std::uint64_t most_metadata_bytes = std::uint64_t{2} << 30;
 

@@ -132,8 +132,8 @@ def test_edits_and_newer_versions_are_told_apart(tmp_path):
     assert "is modified or damaged" in load_error(tmp_path / "repacked.h5")
 
     newer = bytearray(original.read_bytes())
-    newer[8] = 2
+    newer[8] = 3
     newer[4092:4096] = zlib.crc32(newer[:4092]).to_bytes(4, "little")
     original.write_bytes(newer)
-    assert "format version 2" in load_error(original)
+    assert "format version 3" in load_error(original)
     assert "damaged" not in load_error(original)

@@ -47,7 +47,7 @@ void flip_bit(const std::filesystem::path& path, std::uint64_t offset, int bit) 
 
 void damage_tensor(const std::filesystem::path& path, const std::string& name) {
   const detail::FileReader file(path);
-  const auto contents = detail::Contents::parse(path, file.seal().file_bytes, file.read_sections());
+  const detail::Contents& contents = file.contents();
   const auto row = std::ranges::find(contents.tensors, name, &detail::IndexRow::name);
   ASSERT_NE(row, contents.tensors.end()) << name;
   flip_bit(path, row->offset + (detail::byte_count(row->dtype, row->shape) / 2));

@@ -18,7 +18,7 @@ using namespace detail;
 std::vector<Extent> parts_of(const std::filesystem::path& path) {
   const FileReader file(path);
   const Sections sections = file.read_sections();
-  const Contents contents = Contents::parse(path, file.seal().file_bytes, sections);
+  const Contents& contents = file.contents();
   std::vector<Extent> parts = {{0, seal_bytes}, {0, 60}, file.seal().extent_list};
   const std::string& padded = sections.at(dataset::extent_list);
   const Value list = from_json(padded.substr(0, padded.find('\0')));

@@ -6,6 +6,7 @@ from typing import Any
 
 from .encoder import fields_of, is_record, other_attributes_of
 from .registry import adapter_for
+from .scalars import are_scalars
 
 
 def is_mutable(thing: object) -> bool:
@@ -48,6 +49,8 @@ class Assignment:
         return live
 
     def _items(self, live: Any, loaded: Any) -> list[Any]:
+        if are_scalars(live):
+            return list(loaded)
         rest = live[len(loaded) :] if self._stays(live[len(loaded) :]) else loaded[len(live) :]
         return [*map(self.assign, live, loaded), *rest]
 

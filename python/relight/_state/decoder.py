@@ -15,7 +15,17 @@ from typing import Any
 from .._errors import IncompatibleError
 from . import registry
 from .encoder import STATE, Encoder, Place, other_attributes_of
-from .scalars import FACTORIES, MAPPINGS, NAMESPACES, ORDER, SEQUENCES, TAG, scalar_from, tag_of
+from .scalars import (
+    FACTORIES,
+    MAPPINGS,
+    NAMESPACES,
+    ORDER,
+    SEQUENCES,
+    TAG,
+    are_scalars,
+    scalar_from,
+    tag_of,
+)
 
 OMITTED = object()
 """In place of a dict's item that a load leaves out."""
@@ -86,6 +96,8 @@ class Decoder:
         return Later(lambda: self._decode(value, place))
 
     def _decode(self, value: Any, place: Place = ()) -> Any:
+        if type(value) is list and are_scalars(value):
+            return value.copy()
         if type(value) is list:
             return [self._decode(item, (*place, number)) for number, item in enumerate(value)]
         if type(value) is not dict:

@@ -4,7 +4,7 @@ import collections
 import contextlib
 import dataclasses
 import enum
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 from .._errors import UsageError
@@ -115,8 +115,13 @@ class Encoder:
         finally:
             self.rule = before
 
-    def _items(self, items: Iterable[object], place: Place) -> list[Any]:
+    def _items(self, items: Collection[Any], place: Place) -> list[Any]:
         self.sequences.add(place)
+        kinds = set(map(type, items))
+        if kinds <= _AS_THEY_ARE or (
+            kinds == {int} and -(2**63) <= min(items) <= max(items) < 2**63
+        ):
+            return list(items)
         return [self.encode(item, (*place, number)) for number, item in enumerate(items)]
 
     def _fields(self, fields: dict[str, Any], place: Place) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import os
 import pathlib
 import sys
 import types
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,11 @@ _PATHS = {
     kind.__name__: kind
     for kind in (pathlib.PosixPath, pathlib.PurePosixPath, pathlib.PureWindowsPath)
 }
+
+
+def are_scalars(items: Iterable[object]) -> bool:
+    """At the speed of C, which a long list of numbers needs."""
+    return set(map(type, items)) <= {type(None), bool, int, float, str, bytes}
 
 
 def tag_of(value: Any) -> str | None:

@@ -19,7 +19,8 @@ Slots = dict[str, tuple[Any, Any]]
 
 def _named_items(value: Any) -> Slots | None:
     tag = tag_of(value)
-    if type(value) is list and any(type(item) is dict and not tag_of(item) for item in value):
+    holds_dicts = type(value) is list and dict in map(type, value)
+    if holds_dicts and any(type(item) is dict and not tag_of(item) for item in value):
         return {str(number): (value, number) for number in range(min(len(value), _MOST))}
     if tag is None:
         return {key: (value, key) for key in value} if type(value) is dict else None
@@ -44,7 +45,8 @@ def _may_be_chosen(name: str, value: Any, is_flag: bool) -> bool:
     """The name of a run or a seed that was drawn differs at each launch, and is to be set back."""
     if type(value) is int and "seed" in name:
         return is_flag or value < _LARGEST_CHOSEN_SEED
-    if type(value) is list and len(value) > _LONGEST:
+    content = value[TAG + tag] if (tag := tag_of(value)) else value
+    if type(content) in (list, str, bytes) and len(content) > _LONGEST:
         return False
     text = repr(value)
     if isinstance(value, str) or "Path'" in text:

@@ -36,7 +36,9 @@ def members(things: Iterable[Any], depth: int = 4) -> Iterator[Any]:
         if isinstance(thing, PerRank):
             yield from members([thing.state], depth - 1)
         elif isinstance(thing, dict | list | tuple):
-            yield from members(thing.values() if isinstance(thing, dict) else thing, depth - 1)
+            items = thing.values() if isinstance(thing, dict) else thing
+            if not set(map(type, items)) <= SCALARS:
+                yield from members(items, depth - 1)
         elif is_record(thing):
             yield from members(fields_of(thing).values(), depth - 1)
 
