@@ -80,7 +80,8 @@ def test_damage_is_found_and_an_import_keeps_them(tmp_path, place):
 
 def test_the_second_releases_file():
     folder = ROOT / "tests/compatibility"
-    assert version_of(path := folder / "format_2/large.h5") == 2
+    path = folder / "format_2/large.h5"
+    assert version_of(path) == 2
     subprocess.run([sys.executable, folder / "format_2.py", "check", path], check=True)
 
 
