@@ -125,8 +125,12 @@ void save_with_plain_hdf5(MPI_Comm comm, const std::filesystem::path& path,
         H5Dclose, "create a dataset");
     const std::vector<hsize_t> start(shard.offset.begin(), shard.offset.end());
     const std::vector<hsize_t> count(shard.tensor.shape.begin(), shard.tensor.shape.end());
-    check(H5Sselect_hyperslab(space, H5S_SELECT_SET, start.data(), nullptr, count.data(), nullptr),
+    // A scalar has no hyperslabs, and is selected already.
+    if (!spec.shape.empty()) {
+      check(
+          H5Sselect_hyperslab(space, H5S_SELECT_SET, start.data(), nullptr, count.data(), nullptr),
           "select a shard");
+    }
     check(H5Dwrite(dataset, type, h5::dataspace(shard.tensor.shape), space, transfer,
                    shard.tensor.data),
           "write a dataset");
