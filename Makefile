@@ -14,7 +14,7 @@ FS ?= gluster
 # Tests have more ranks than cores. One that yields while it waits stays runnable, and so takes a
 # core from those that have work. Benchmarks keep Open MPI's default.
 test test-slurm test-sanitized test-system test-packages test-wheel test-shared-fs test-nfs \
-  test-data torture torture-shared-fs torture-local: \
+  test-archive test-data torture torture-shared-fs torture-local: \
   export OMPI_MCA_threads_pthreads_yield_strategy = nanosleep
 # Images often set this, and each of the tests' many processes would then compile the package.
 unexport PYTHONDONTWRITEBYTECODE
@@ -22,7 +22,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: build wheel toolchain test test-slurm test-sanitized test-system test-packages test-weights \
   test-programs test-data test-shared-fs test-nfs torture torture-shared-fs lint format demo bench \
   test-wheel bench-shared-fs bench-wheel bench-data bench-lora bench-goodput bench-shapes \
-  torture-local docs clean
+  test-archive torture-local docs clean
 
 build: build/build.ninja
 	@$(ENV) cmake --build build --parallel $(JOBS)
@@ -59,15 +59,19 @@ test-sanitized: toolchain
 	$(ENV) scripts/test-sanitized
 	$(ENV) scripts/fuzz 10
 
-# The core, on the system's compiler, MPI and HDF5, and then on its serial HDF5 with no MPI.
+# The core, on the system's compiler, MPI and HDF5.
 test-system: build
 	scripts/install-system-packages
 	scripts/test-stack system -DCMAKE_CXX_FLAGS_RELEASE=-O1
-	scripts/test-without-mpi
 
-# Each of these builds the core again.
+test-archive: build
+	$(ENV) python -m pytest -q tests/packages -k cpack
+
+# This builds the core four times more.
 test-packages: build
 	$(ENV) python -m pytest -q tests/packages
+	scripts/install-system-packages
+	scripts/test-without-mpi
 
 test-wheel: build
 	$(ENV) scripts/with-wheel "$(CURDIR)/scripts/test-wheel"
