@@ -102,7 +102,8 @@ demo: build/build.ninja
 
 bench: build/build.ninja
 	@$(ENV) cmake --build build --parallel $(JOBS) --target benchmarks relight_python
-	$(ENV) python benchmarks/compare.py --dir $(BENCH_DIR)
+	$(ENV) scripts/install-peers
+	$(ENV) python benchmarks/compare.py --dir $(BENCH_DIR) $(BENCH_FLAGS)
 	$(ENV) directory-bench $(BENCH_DIR)
 	$(ENV) scripts/mpirun-local 2 sum-bench
 

@@ -1,166 +1,160 @@
-"""Runs Relight and its peers in turn, round after round, and holds the medians to the targets."""
+"""Runs Relight and its peers in a new order in each round, and prints their times and ratios."""
 
 import argparse
 import json
-import statistics
-import subprocess
+import os
+import random
 import sys
 import tempfile
-from collections import defaultdict
-from collections.abc import Callable
+import time
+from dataclasses import dataclass
 from pathlib import Path
 
-HERE = Path(__file__).resolve().parent
-MPIRUN = HERE.parent / "scripts/mpirun-local"
-ON_DISK = "save,cold_load,warm_load"
-OURS = "relight auto"
-ALONE = ["--io", "auto", "--against", "none", "--cases"]
-FIGURES: list[Callable[[list[float]], float]] = [statistics.median, min, max]
-Key = tuple[str, str, str]  # the state, the case and the contender
+from ratios import print_ratios
+from rounds import ALONE, HERE, ON_DISK, Rounds
+
+SUITES = ["gpt2", "small", "scaling", "itself"]
+WITH_STALLS = f"{ON_DISK},stall,overlapped_stall"
+# Each state's workload, and its scale.
+STATES = {
+    "gpt2": ("gpt2", 1),
+    "gpt2 / 10": ("gpt2", 0.1),
+    "small": ("small", 1),
+    "small / 10": ("small", 0.1),
+    "rows": ("gpt2", 1),
+    "columns": ("gpt2", 1),
+}
+# The contenders that share a launch. A peer has two where no one setting is the best in all cases.
+PEERS = {
+    "gpt2": [
+        ("dcp-native", "dcp-safetensors"),
+        ("torch_checkpointing-torch", "torch_checkpointing-safetensors"),
+        ("adios2",),
+        ("torch.save", "safetensors"),
+    ],
+    # With this many tensors, PyTorch's own format is the slower of the two in every case.
+    "small": [("dcp-safetensors", "safetensors", "torch_checkpointing-safetensors"), ("adios2",)],
+}
+# What scripts/install-peers makes.
+INSTALLED = HERE.parent / "build/peers"
+NEEDS = {"adios2": INSTALLED / "adios2/installed", "torch_checkpointing": INSTALLED / "site"}
 
 
-class Rounds:
-    def __init__(self, directory: Path) -> None:
-        self.directory = directory
-        self.seconds: dict[Key, list[float]] = defaultdict(list)
-        self.memory: dict[Key, int] = defaultdict(int)
+@dataclass(frozen=True)
+class Launch:
+    """Of peers.py if it names contenders, and else of relight-bench."""
 
-    def bench(self, ranks: int, *flags: object) -> None:
-        self.launch(ranks, "relight-bench", "--rounds", 1, *flags)
-
-    def launcher(self, ranks: int) -> list[object]:
-        return [MPIRUN, ranks]
-
-    def launch(self, ranks: int, *command: object) -> None:
-        words = [*self.launcher(ranks), *command, "--dir", self.directory]
-        words += ["--json", self.directory / "out"]
-        subprocess.run([str(word) for word in words], check=True, stdout=subprocess.DEVNULL)
-
-    def collect(self, state: str) -> None:
-        for row in json.loads((self.directory / "out").read_text())["results"]:
-            key = (state, row["case"], row["contender"])
-            self.seconds[key] += row["seconds"]
-            self.memory[key] = max(self.memory[key], row.get("extra_memory_bytes", 0))
-
-    def ours(self, state: str, *flags: object) -> None:
-        self.bench(2, "--tensors", self.directory / "tensors", *flags)
-        self.collect(state)
-
-    def peers(self, state: str, *flags: object) -> None:
-        tensors = ["--tensors", self.directory / "tensors"]
-        self.launch(2, sys.executable, HERE / "peers.py", *tensors, *flags)
-        self.collect(state)
-
-    def against_itself(self) -> None:
-        other = self.directory / "other.h5"
-        if not other.exists():
-            self.bench(3, "--keep", other)
-        self.ours("columns", *ALONE, ON_DISK, "--shards", "columns")
-        self.ours("rows", *ALONE, f"{ON_DISK},stall", "--also-load", other)
-        self.peers("rows", "--peers", "python")
-
-    def against_peers(self) -> None:
-        alone = [*ALONE, ON_DISK]
-        flags = ["--io", "auto,collective", "--against", "raw,fio,hdf5"]
-        self.ours("gpt2", *flags, "--cases", f"{ON_DISK},stall,overlapped_stall,end_step")
-        self.peers("gpt2")
-        self.ours("gpt2 / 10", *alone, "--scale", 0.1)
-        self.ours("small / 10", *alone, "--workload", "small", "--scale", 0.1)
-        self.ours("small", *alone, "--workload", "small")
-        # With this many tensors, DCP's own format is the slower of its two in every case.
-        self.peers("small", "--cases", ON_DISK, "--peers", "dcp-safetensors,safetensors")
-
-    def median(self, state: str, case: str, contender: str = OURS) -> float:
-        """Of the fastest contender whose name starts so."""
-        return min(
-            statistics.median(times)
-            for key, times in self.seconds.items()
-            if key[:2] == (state, case) and key[2].startswith(contender)
-        )
-
-    def print_times(self) -> None:
-        print("| State | Case | Contender | Median | Least | Most |\n|---|---|---|---|---|---|")
-        for key, times in sorted(self.seconds.items()):
-            figures = [f"{figure(times):.3g}" for figure in FIGURES]
-            print("|", " | ".join([*key, *figures]), "|")
-        print()
+    state: str
+    flags: tuple[object, ...]
+    contenders: tuple[str, ...] = ()
 
 
-def print_targets(rounds: Rounds, suites: list[str]) -> None:
-    time = rounds.median
+def launches_of(suite: str, other_file: Path) -> list[Launch]:
+    # Alone, since in one round relight-bench gives its contenders their turns in a fixed order.
+    gpt2 = Launch("gpt2", (*ALONE, f"{WITH_STALLS},end_step"))
+    small = Launch("small", (*ALONE, ON_DISK))
+    if suite == "gpt2":
+        baselines = ("--io", "collective", "--against", "raw,fio,hdf5")
+        peers = [Launch("gpt2", ("--cases", WITH_STALLS), names) for names in PEERS["gpt2"]]
+        return [gpt2, Launch("gpt2", (*baselines, "--cases", f"{ON_DISK},stall")), *peers]
+    if suite == "small":
+        baselines = ("--io", "collective", "--against", "raw")
+        peers = [Launch("small", ("--cases", ON_DISK), names) for names in PEERS["small"]]
+        return [small, Launch("small", (*baselines, "--cases", ON_DISK)), *peers]
+    if suite == "scaling":
+        return [gpt2, small, Launch("gpt2 / 10", small.flags), Launch("small / 10", small.flags)]
+    return [
+        Launch("columns", (*ALONE, ON_DISK, "--shards", "columns")),
+        Launch("rows", (*ALONE, f"{ON_DISK},stall", "--also-load", other_file)),
+        Launch("rows", ("--cases", f"{ON_DISK},stall"), ("python", "python-dtensor")),
+    ]
 
-    def line(name: str, value: float, target: str, met: bool) -> None:
-        print(f"| {name} | {value:.2f} | {target} | {'met' if met else 'MISSED'} |")
 
-    def faster(state: str, case: str, peer: str, least: float, ours: str = OURS) -> None:
-        peer_case = "stall" if case == "overlapped_stall" else case
-        ratio = time(state, peer_case, peer) / time(state, case, ours)
-        line(f"{state} {case}: speed of {ours} over {peer}", ratio, f">= {least}", ratio >= least)
+def python_for(contenders: list[str]) -> list[object]:
+    if contenders == ["adios2"]:
+        # Open MPI's UCX windows print an error at each open where there is no such network.
+        return ["env", "-u", "PYTHONPATH", "OMPI_MCA_osc=^ucx", INSTALLED / "adios2/bin/python"]
+    return [sys.executable]
 
-    def at_most(name: str, value: float, most: float) -> None:
-        line(name, value, f"<= {most}", value <= most)
 
-    def slower(case: str, state: str, base: str, most: float, ours: str = OURS) -> None:
-        ratio = time(state, case, ours) / time(base, case)
-        at_most(f"{case}: time of {state} ({ours}) over {base}", ratio, most)
+class Comparison(Rounds):
+    def __init__(
+        self, directory: Path, suites: list[str], scale: float, without: list[str]
+    ) -> None:
+        super().__init__(directory)
+        self.scale, self.without = scale, tuple(without)
+        other_file = directory / "other.h5"
+        # Suites share some launches, which a round then makes once.
+        every = (launch for suite in suites for launch in launches_of(suite, other_file))
+        self.launches = list(dict.fromkeys(every))
+        # Ahead of the rounds, so that no launch depends on one before it.
+        for state in {launch.state for launch in self.launches if launch.contenders}:
+            kept = other_file if state == "rows" else directory / "unused.h5"
+            self.bench(3, *self.workload(state), "--keep", kept, "--tensors", directory / state)
+        (directory / "unused.h5").unlink(missing_ok=True)
 
-    print("| Ratio of medians | Measured | Target | |\n|---|---|---|---|")
-    if "itself" in suites:
-        for case in [*ON_DISK.split(","), "stall"]:
-            slower(case, "rows", "rows", 1.1, ours="python")
-            if case != "stall":
-                slower(case, "columns", "rows", 1.5)
-            if case.endswith("load"):
-                slower(case, "rows", "rows", 1.1, ours="relight, other file")
-    if "peers" not in suites:
-        return
-    for peer, least in [
-        ("raw", 0.9),
-        ("dcp", 1.3),
-        ("torch.save", 1),
-        ("safetensors", 1),
-        ("plain HDF5", 1),
-    ]:
-        faster("gpt2", "save", peer, least)
-    faster("gpt2", "save", "plain HDF5", 1.15, ours="relight collective")
-    faster("gpt2", "cold_load", "dcp", 2)
-    faster("gpt2", "cold_load", "safetensors", 1.5)
-    faster("gpt2", "warm_load", "dcp", 4)
-    faster("gpt2", "warm_load", "raw", 0.8)
-    faster("gpt2", "stall", "raw", 0.8)
-    faster("gpt2", "stall", "dcp", 2.5)
-    faster("gpt2", "overlapped_stall", "dcp", 30)
-    for case in ON_DISK.split(","):
-        faster("small", case, "dcp", 15 if case == "save" else 25)
-        faster("small", case, "safetensors", 1)
-        slower(case, "gpt2", "gpt2 / 10", 12)
-        slower(case, "small", "small / 10", 12)
-    at_most("end_step, microseconds", time("gpt2", "end_step", "relight") * 1e6, 10)
-    saves = [extra for (_, case, _), extra in rounds.memory.items() if case.endswith("save")]
-    at_most("extra memory of a blocking save, MiB", max(saves) / 2**20, 256)
+    def workload(self, state: str) -> list[object]:
+        name, scale = STATES[state]
+        return ["--workload", name, "--scale", scale * self.scale]
+
+    def run_round(self, dice: random.Random) -> None:
+        """A time depends on what ran before it, so no contender keeps its place."""
+        for launch in dice.sample(self.launches, len(self.launches)):
+            if not launch.contenders:
+                self.bench(2, *self.workload(launch.state), *launch.flags)
+            elif names := [name for name in launch.contenders if not name.startswith(self.without)]:
+                dice.shuffle(names)
+                flags = ["--tensors", self.directory / launch.state, "--peers", ",".join(names)]
+                self.launch(2, *python_for(names), HERE / "peers.py", *flags, *launch.flags)
+            else:
+                continue
+            self.collect(launch.state)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--dir", type=Path, required=True, help="a directory on the disk to time")
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--suite", nargs="+", choices=SUITES, default=SUITES, help="by default all")
+    parser.add_argument(
+        "--without",
+        nargs="+",
+        choices=["dcp", "torch_checkpointing", "adios2", "torch.save", "safetensors", "python"],
+        default=[],
+        help="contenders to leave out",
+    )
+    parser.add_argument("--scale", type=float, default=1, help="multiplies every state's size")
+    parser.add_argument("--seed", type=int, default=1, help="of the order")
     parser.add_argument("--json", type=Path, help="where every round's seconds go")
-    parser.add_argument("--suite", choices=["peers", "itself"], help="by default both")
     args = parser.parse_args()
-    suites = [args.suite] if args.suite else ["peers", "itself"]
+    missing = [peer for peer, path in NEEDS.items() if not path.exists()]
+    for peer in missing:
+        print(f"{peer} is left out, since scripts/install-peers has not installed it.\n")
+    os.environ["PYTHONPATH"] = os.pathsep.join(
+        filter(None, [os.environ.get("PYTHONPATH"), str(NEEDS["torch_checkpointing"])])
+    )
+
+    dice = random.Random(args.seed)
     with tempfile.TemporaryDirectory(dir=args.dir) as directory:
-        rounds = Rounds(Path(directory))
-        for number in range(args.rounds):
-            print(f"round {number + 1} of {args.rounds}", file=sys.stderr, flush=True)
-            for suite in suites:
-                getattr(rounds, f"against_{suite}")()
+        rounds = Comparison(Path(directory), args.suite, args.scale, args.without + missing)
+        for number in range(1, args.rounds + 1):
+            start = time.monotonic()
+            rounds.run_round(dice)
+            took = time.monotonic() - start
+            print(f"round {number} of {args.rounds} took {took:.0f} s", file=sys.stderr, flush=True)
             if args.json:
                 args.json.write_text(
                     json.dumps([[*key, times] for key, times in rounds.seconds.items()])
                 )
 
     rounds.print_times()
-    print_targets(rounds, suites)
+    print_ratios(rounds.seconds)
+    extra = max(
+        extra
+        for (_, case, contender), extra in rounds.memory.items()
+        if case.endswith("save") and contender.startswith("relight")
+    )
+    print(f"A blocking save of Relight took at most {extra / 2**20:.0f} MiB beyond the state.")
 
 
 if __name__ == "__main__":

@@ -17,7 +17,9 @@ import torch
 import torch.distributed as dist
 
 import relight
-from peers import Dcp, Specs, bytes_of, checksums, timed
+from contenders import Dcp
+from peers import timed
+from states import Specs, bytes_of, checksums
 
 LAYER_SHAPES = {"weight": [2560, 4096], "bias": [2560]}
 BLOCK_BYTES = 16 << 20

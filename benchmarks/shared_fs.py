@@ -11,7 +11,7 @@ import sys
 import uuid
 from pathlib import Path
 
-from compare import Rounds
+from rounds import Rounds
 
 HOSTS = ["host-a", "host-b"]
 CASES = ["save", "cold_load"]
@@ -99,7 +99,7 @@ def main() -> None:
         rounds.modes("500 MB", first)
         if has_peers:
             rounds.fio("500 MB", json.loads((rounds.directory / "out").read_text())["bytes"])
-            rounds.dcp("500 MB", "dcp")
+            rounds.dcp("500 MB", "dcp-safetensors,dcp-native")
             rounds.modes("20,000 tensors", first)
             rounds.dcp("20,000 tensors", "dcp-safetensors")
     rounds.print_times()

@@ -15,7 +15,7 @@ import h5py
 import numpy as np
 
 import relight
-from compare import ALONE, HERE, ON_DISK, Rounds
+from rounds import ALONE, HERE, ON_DISK, Rounds
 
 IMPORT = (
     "import time, numpy; t = time.perf_counter(); import relight; print(time.perf_counter() - t)"
