@@ -19,6 +19,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
+from free_memory import touched_memory
 from states import LOCAL_RANK, RANK, RANKS, Contender, Specs, bytes_of, checksums
 
 CASES = ["save", "cold_load", "warm_load", "stall", "overlapped_stall"]
@@ -38,10 +39,16 @@ CONTENDERS = {
 STEP_SECONDS_PER_BYTE = 1 / 1.5e9
 
 
-def timed(action: Callable[[], object], meanwhile: Callable[[], None] = lambda: None) -> float:
+def timed(
+    action: Callable[[], object],
+    meanwhile: Callable[[], None] = lambda: None,
+    cached_bytes: int = 0,
+) -> float:
     """The slowest rank's seconds. A background save that `action` returns is finished untimed."""
     gc.collect()
     gc.freeze()  # so that no collection during the action walks the long-lived objects
+    with touched_memory(cached_bytes):
+        dist.barrier()
     dist.barrier()
     start = time.perf_counter()
     result = action()
@@ -66,13 +73,14 @@ def create(name: str, specs: Specs, directory: Path, device: str) -> Contender:
 
 def measure(name: str, peer: Contender, directory: Path, cases: list[str]) -> dict[str, float]:
     expected = checksums(peer.state)
+    size = sum(tensor.nbytes for tensor in peer.state.values())
 
     def save(action: Callable[[], object], meanwhile: Callable[[], None] = lambda: None) -> float:
         if RANK == 0:
             shutil.rmtree(directory)
             directory.mkdir()
             os.sync()
-        return timed(action, meanwhile)
+        return timed(action, meanwhile, size)
 
     def spoil() -> None:
         for tensor in reversed(peer.state.values()):
@@ -87,7 +95,7 @@ def measure(name: str, peer: Contender, directory: Path, cases: list[str]) -> di
                     os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
                 while not cold and file.read(1 << 20):  # a cold load may have bypassed the cache
                     pass
-        seconds = timed(peer.load)
+        seconds = timed(peer.load, cached_bytes=size if cold else 0)
         gc.collect()  # a mapping that lingered would keep its pages in the cache
         wrong = torch.tensor(int(checksums(peer.state) != expected))
         dist.all_reduce(wrong)
@@ -105,7 +113,7 @@ def measure(name: str, peer: Contender, directory: Path, cases: list[str]) -> di
         return times
     stalls = {"stall": (peer.start_save, 0.0)}
     if hasattr(peer, "start_overlapped") and hasattr(peer, "fence"):
-        own_bytes = torch.tensor(sum(tensor.nbytes for tensor in peer.state.values()))
+        own_bytes = torch.tensor(size)
         dist.all_reduce(own_bytes, dist.ReduceOp.MAX)
         step = own_bytes.item() * STEP_SECONDS_PER_BYTE
 

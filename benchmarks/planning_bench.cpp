@@ -1,18 +1,15 @@
 // Runs the library's own planning of a save and a load for many ranks, which are threads here, and
 // counts the I/O that it plans. No tensor has memory, and no file is touched.
-#include <ctime>
 #include <iostream>
 #include <set>
-#include <thread>
 
 #include "base/text.hpp"
-#include "bench/workload.hpp"
 #include "checkpoint/write_plan.hpp"
-#include "rng/process_generators.hpp"
+#include "meter.hpp"
+#include "phantom_models.hpp"
 #include "state/json.hpp"
-#include "thread_group.hpp"
 #include "transfer/movers.hpp"
-#include "transfer/plan.hpp"
+#include "transfer/window_plan.hpp"
 
 namespace {
 
@@ -20,154 +17,196 @@ using namespace relight;
 using namespace relight::bench;
 using namespace relight::detail;
 
-constexpr std::size_t tensor_count = 1000;
+constexpr int ranks_per_host = 8;
 
-struct Phantom final : Stateful {
-  Phantom(const std::vector<TensorSpec>& all, const Group& ranks) : specs(all), group(ranks) {}
-
-  void declare(const Entry& entry) override {
-    // Only so that no two count as aliases.
-    static std::array<char, tensor_count> addresses;
-    for (std::size_t i = 0; i < specs.size(); ++i) {
-      const Box box = specs[i].box_of(group.rank(), group.size());
-      entry[specs[i].name].track(
-          ShardedTensor{specs[i].dtype,
-                        specs[i].shape,
-                        {{box.offset, {&addresses.at(i), specs[i].dtype, box.extent}}}});
-    }
-  }
-
-  const std::vector<TensorSpec>& specs;
-  const Group& group;
-};
-
-struct Call {
+struct FileCall {
   int rank;
   Range file_range;
 };
 
-struct Tally {
-  std::mutex mutex;
-  std::vector<Call> writes;
-  std::vector<Call> reads;
-  Value::Map figures;
+struct Traffic {
+  std::vector<FileCall> calls;
+  /// By round of the aggregators, the pipeline stages that send or get bytes in it.
+  std::map<std::uint32_t, std::set<int>> stages;
 };
 
-double cpu_seconds() {
-  timespec time{};
-  ::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-  return static_cast<double>(time.tv_sec) + (static_cast<double>(time.tv_nsec) / 1e9);
-}
+struct Tally {
+  std::mutex mutex;
+  /// By phase, rank 0's and the most of any other rank.
+  std::map<std::string, std::array<Usage, 2>> usage;
+  Traffic writes;
+  Traffic reads;
+  double hdf5_seconds = 0;
+  std::size_t tensors = 0;
+  std::size_t most_own_tensors = 0;
+  std::uint64_t tensor_bytes = 0;
+};
 
-/// Adds this rank's calls in place. Rank 0 adds those of all aggregators, whose windows it knows.
-void add_calls(const Group& group, std::span<const Region> regions, std::span<const Piece> pieces,
-               std::mutex& mutex, std::vector<Call>& calls) {
-  const std::scoped_lock one_at_a_time(mutex);
-  for (const Slice& slice : plan_own_slices(regions, pieces)) {
-    const Piece& piece = pieces[slice.piece];
-    piece.in_file(regions[piece.region])
-        .for_each_run(slice.positions, [&](std::int64_t offset, std::uint64_t size) {
-          const auto begin = static_cast<std::uint64_t>(offset);
-          calls.push_back({group.rank(), {begin, begin + size}});
-        });
-  }
-  if (!group.is_root()) return;
-  const std::vector<Window> windows = plan_windows(regions, pieces);
-  for (std::size_t i = 0; i < windows.size(); ++i) {
-    for (const Range& extent : windows[i].extents())
-      calls.push_back({static_cast<int>(i) % group.size(), extent});
-  }
-}
+class SimulatedRank {
+ public:
+  SimulatedRank(Group& group, Phantom& model, Tally& tally)
+      : group_(group), model_(model), tally_(tally) {}
 
-void simulate_rank(ThreadGroup& group, const std::vector<TensorSpec>& specs, Tally& tally) {
-  const auto measure = [&](const std::string& name, const std::function<void()>& work) {
-    const double seconds = cpu_seconds();
-    const std::uint64_t bytes = group.traffic_bytes();
+  void run() {
+    note_model();
+    std::shared_ptr<SavePlan> plan;
+    read_meter();
+    for (const bool is_first : {true, false}) {
+      Snapshot snapshot = Snapshot::take(State().track("state", model_), true);
+      update_plan(group_, snapshot, plan);
+      WritePlan write_plan(group_, snapshot, *plan, {}, {{.world_size = group_.size()}},
+                           std::bind_front(&SimulatedRank::call_hdf5, this));
+      std::vector<Piece> pieces =
+          write_plan.plan_pieces(Io::direct, /*compared=*/true, /*in_turns=*/false);
+      plan_calls(write_plan.regions(), pieces, is_first ? nullptr : &tally_.writes);
+      end_phase(is_first ? "first_save" : "next_save");
+      if (is_first) continue;
+
+      for (Region& region : write_plan.regions()) region.is_led_here = false;
+      for (Piece& piece : pieces) piece = {.region = piece.region, .shard = piece.shard};
+      plan_reads(group_, Io::direct, write_plan.regions(), pieces);
+      plan_calls(write_plan.regions(), pieces, &tally_.reads);
+      end_phase("reads");
+    }
+  }
+
+ private:
+  void note_model() {
+    const std::scoped_lock lock(tally_.mutex);
+    tally_.most_own_tensors = std::max(tally_.most_own_tensors, model_.tensors.size());
+    for (const Phantom::Held& held : model_.tensors) {
+      if (!held.is_first_holder) continue;
+      ++tally_.tensors;
+      tally_.tensor_bytes += byte_count(held.spec.dtype, held.spec.shape);
+    }
+  }
+
+  void call_hdf5(const std::function<void()>& work) {
+    const double start = thread_cpu_seconds();
     work();
-    if (!group.is_root()) return;
-    tally.figures[name + "_rank_0_cpu_seconds"] = cpu_seconds() - seconds;
-    tally.figures[name + "_rank_0_message_bytes"] = group.traffic_bytes() - bytes;
-  };
-  Phantom phantom(specs, group);
-  std::shared_ptr<SavePlan> plan;
-  std::vector<Region> regions;
-  std::vector<Piece> pieces;
-  for (const char* name : {"first_save", "next_save"}) {
-    regions = std::vector<Region>();
-    pieces = std::vector<Piece>();
-    measure(name, [&] {
-      Snapshot snapshot = Snapshot::take(State().track("state", phantom), true);
-      update_plan(group, snapshot, plan);
-      WritePlan write_plan(group, snapshot, *plan, {}, {{.world_size = group.size()}},
-                           [](const std::function<void()>& work) { work(); });
-      write_plan.route_regions(Io::direct);
-      pieces = write_plan.own_pieces(/*compared=*/true, /*in_turns=*/false);
-      regions = write_plan.regions().all;
-    });
+    tally_.hdf5_seconds += thread_cpu_seconds() - start;
   }
-  plan.reset();
-  measure("write_plan", [&] { add_calls(group, regions, pieces, tally.mutex, tally.writes); });
-  measure("load", [&] {
-    for (Piece& piece : pieces) piece = {piece.region, piece.box, piece.memory};
-    plan_reads(group, Io::direct, regions, pieces);
-    add_calls(group, regions, pieces, tally.mutex, tally.reads);
-  });
+
+  void end_phase(const char* name) {
+    const Usage own = read_meter();
+    const Unmetered unmetered;
+    const std::scoped_lock lock(tally_.mutex);
+    Usage& most = tally_.usage[name][group_.is_root() ? 0 : 1];
+    most = {std::max(most.cpu_seconds, own.cpu_seconds),
+            std::max(most.memory_bytes, own.memory_bytes), std::max(most.messages, own.messages),
+            std::max(most.message_bytes, own.message_bytes)};
+  }
+
+  void plan_calls(std::span<const Region> regions, std::span<const Piece> pieces,
+                  Traffic* traffic) {
+    const Aggregators aggregators =
+        Aggregators::by_host(group_, cat(group_.rank() / ranks_per_host));
+    const WindowPlan windows(group_, aggregators, regions, pieces);
+    const std::vector<Slice> slices = plan_own_slices(regions, pieces);
+    if (traffic == nullptr) return;
+
+    const Unmetered unmetered;
+    const std::scoped_lock lock(tally_.mutex);
+    for (const Slice& slice : slices) {
+      const Piece& piece = pieces[slice.piece];
+      piece.in_file(regions[piece.region])
+          .for_each_run(slice.positions, [&](std::int64_t offset, std::uint64_t size) {
+            const auto begin = static_cast<std::uint64_t>(offset);
+            traffic->calls.push_back({group_.rank(), {begin, begin + size}});
+          });
+    }
+    for (const Window& window : windows.windows()) {
+      for (const Range& extent : window.extents())
+        traffic->calls.push_back({group_.rank(), extent});
+    }
+    for (std::uint32_t round = 0; round < windows.rounds(); ++round) {
+      if (!windows.errands_in(round).empty()) traffic->stages[round].insert(model_.stage);
+    }
+  }
+
+  Group& group_;
+  Phantom& model_;
+  Tally& tally_;
+};
+
+/// Only a call's first and last stripe can have other ranks too.
+std::size_t most_ranks_per_stripe(std::span<const FileCall> calls) {
+  std::vector<std::pair<std::uint64_t, int>> visits;
+  for (const auto& [rank, range] : calls)
+    visits.insert(visits.end(), {{range.begin >> 20, rank}, {(range.end - 1) >> 20, rank}});
+  std::ranges::sort(visits);
+  visits.erase(std::ranges::unique(visits).begin(), visits.end());
+  std::size_t most = 0;
+  for (std::size_t i = 0, first = 0; i < visits.size(); ++i) {
+    if (visits[i].first != visits[first].first) first = i;
+    most = std::max(most, i - first + 1);
+  }
+  return most;
 }
 
-Value::Map summarize(std::vector<Call> calls) {
-  std::ranges::sort(calls, {}, [](const Call& call) { return call.file_range.size(); });
+Value::Map summarize(Traffic& traffic) {
+  std::vector<FileCall>& calls = traffic.calls;
+  std::ranges::sort(calls, {}, [](const FileCall& call) { return call.file_range.size(); });
   std::map<int, std::uint64_t> bytes_by_rank;
-  std::map<std::uint64_t, std::set<int>> ranks_by_stripe;
   std::uint64_t bytes = 0;
+  std::uint64_t busiest = 0;
   for (const auto& [rank, range] : calls) {
     bytes += range.size();
-    bytes_by_rank[rank] += range.size();
-    for (std::uint64_t stripe = range.begin >> 20; stripe << 20 < range.end; ++stripe)
-      ranks_by_stripe[stripe].insert(rank);
+    busiest = std::max(busiest, bytes_by_rank[rank] += range.size());
   }
-  std::uint64_t busiest = 0;
-  for (const auto& [rank, own] : bytes_by_rank) busiest = std::max(busiest, own);
-  std::size_t most = 0;
-  std::size_t sum = 0;
-  for (const auto& [stripe, ranks] : ranks_by_stripe) {
-    most = std::max(most, ranks.size());
-    sum += ranks.size();
-  }
+  std::size_t fewest_stages = SIZE_MAX;
+  for (const auto& [round, stages] : traffic.stages)
+    fewest_stages = std::min(fewest_stages, stages.size());
   return {{"calls", calls.size()},
           {"bytes", bytes},
-          {"least_bytes", calls.front().file_range.size()},
           {"median_bytes", calls[calls.size() / 2].file_range.size()},
           {"busiest_rank_bytes", busiest},
-          {"most_ranks_per_mib_stripe", most},
-          {"mean_ranks_per_mib_stripe",
-           static_cast<double>(sum) / static_cast<double>(ranks_by_stripe.size())}};
+          {"most_ranks_per_mib_stripe", most_ranks_per_stripe(calls)},
+          {"rounds", traffic.stages.size()},
+          {"fewest_stages_in_a_round", fewest_stages}};
+}
+
+Value::Map summarize(const Usage& usage) {
+  return {{"cpu_seconds", usage.cpu_seconds},
+          {"memory_bytes", usage.memory_bytes},
+          {"messages", usage.messages},
+          {"message_bytes", usage.message_bytes}};
 }
 
 }  // namespace
 
 int main(int argc, char** argv) try {
   const auto ranks = static_cast<int>(argc == 3 ? parse_integer(argv[1]).value_or(0) : 0);
-  if (ranks < 1 || std::ranges::count(sharding_names, argv[2]) == 0) {
-    throw std::runtime_error("usage: planning-bench RANKS rows|columns|replicated");
+  const std::string layout = argc == 3 ? argv[2] : "";
+  const bool has_experts = layout == "experts" && ranks % least_expert_ranks == 0;
+  if (ranks < 1 || (!has_experts && std::ranges::count(sharding_names, layout) == 0)) {
+    throw std::runtime_error(cat("usage: planning-bench RANKS rows|columns|replicated|experts\n",
+                                 "With experts, RANKS is a multiple of ", least_expert_ranks, "."));
   }
-  std::vector<TensorSpec> specs = make_workload("llama-8b", 1, argv[2]);
-  specs.erase(specs.begin() + tensor_count, specs.end());
 
   Tally tally;
-  ThreadGroup::Shared shared(ranks);
-  std::vector<std::jthread> threads(static_cast<std::size_t>(ranks));
-  for (int rank = 0; std::jthread& thread : threads) {
-    thread = std::jthread([&, own = rank++] {
-      ThreadGroup group(shared, own);
-      simulate_rank(group, specs, tally);
-    });
-  }
-  threads.clear();
-  tally.figures.insert({{"ranks", ranks},
-                        {"tensor_bytes", total_bytes(specs)},
-                        {"writes", summarize(tally.writes)},
-                        {"reads", summarize(tally.reads)}});
-  std::cout << to_plain_json(tally.figures, 2) << '\n';
+  on_thread_ranks(ranks, [&](ThreadGroup::Shared& shared, int rank) {
+    std::optional<Phantom> model;
+    {
+      const Unmetered unmetered;
+      model = has_experts ? expert_model(rank, ranks) : dense_model(layout, rank, ranks);
+    }
+    MeteredGroup group(shared, rank);
+    SimulatedRank(group, *model, tally).run();
+  });
+
+  Value::Map phases;
+  for (const auto& [name, usage] : tally.usage)
+    phases[name] = Value::Map{{"rank_0", summarize(usage[0])}, {"others", summarize(usage[1])}};
+  const Value::Map figures = {{"ranks", ranks},
+                              {"tensors", tally.tensors},
+                              {"most_tensors_of_a_rank", tally.most_own_tensors},
+                              {"tensor_bytes", tally.tensor_bytes},
+                              {"planning", phases},
+                              {"rank_0_cpu_seconds_in_hdf5", tally.hdf5_seconds},
+                              {"writes", summarize(tally.writes)},
+                              {"reads", summarize(tally.reads)}};
+  std::cout << to_plain_json(figures, 2) << '\n';
   return 0;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

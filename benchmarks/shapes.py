@@ -17,6 +17,7 @@ import safetensors.torch
 import torch
 
 import relight
+from free_memory import touched_memory
 
 Actions = dict[str, Callable[[], object]]
 
@@ -89,6 +90,7 @@ def main() -> None:
             actions, times = suites[suite](Path(folder)), collections.defaultdict(list)
             for _ in range(flags.rounds):
                 for name in random.sample(list(actions), len(actions)):
+                    touched_memory(250_000_000).close()
                     start = time.perf_counter()
                     actions[name]()
                     times[name].append(1000 * (time.perf_counter() - start))

@@ -1,101 +1,124 @@
 #pragma once
 
 #include <algorithm>
-#include <barrier>
+#include <condition_variable>
 #include <cstring>
+#include <map>
 #include <mutex>
+#include <stdexcept>
+#include <thread>
 
 #include "comm/group.hpp"
 
 namespace relight::bench {
 
-/// Ranks that are threads of one process. Unlike in other groups, all take part in `send_receive`,
-/// and its sends are in order of peer, as `exchange` makes them.
-class ThreadGroup final : public detail::Group {
+/// Ranks that are threads of one process, so that there can be thousands.
+class ThreadGroup : public detail::Group {
+  struct Mailbox;
+
  public:
-  using Numbers = std::span<std::uint64_t>;
-
-  struct Shared {
-    explicit Shared(int ranks) : barrier(ranks), offers(static_cast<std::size_t>(ranks)) {}
-
-    std::barrier<> barrier;
-    /// By rank, the argument of its current call.
-    std::vector<const void*> offers;
-    std::mutex mutex;
-  };
+  using Shared = std::vector<Mailbox>;
 
   ThreadGroup(Shared& shared, int rank)
-      : Group(rank, static_cast<int>(shared.offers.size())), shared_(shared) {}
-
-  /// Sent and received. A broadcast or a reduction counts once, as for a leaf of MPI's tree.
-  [[nodiscard]] std::uint64_t traffic_bytes() const { return traffic_bytes_; }
+      : Group(rank, static_cast<int>(shared.size())), shared_(shared) {}
 
   void broadcast_bytes(std::span<char> bytes, int root) override {
-    traffic_bytes_ += bytes.size();
-    meet(bytes, [&] {
-      if (rank() != root) std::ranges::copy(offer_of<std::span<char>>(root), bytes.begin());
-    });
+    if (rank() != root) meet({}, {{{parent(root), bytes.data(), bytes.size()}}});
+    std::vector<Message> sends;
+    for (const int child : children(root)) sends.push_back({child, bytes.data(), bytes.size()});
+    meet(sends, {});
   }
 
-  void all_reduce(Numbers numbers, Reduction reduction) override {
-    meet(numbers, [&] {
-      if (is_root()) return;
-      const std::scoped_lock lock(shared_.mutex);
-      const auto totals = offer_of<Numbers>(0);
+  void all_reduce(std::span<std::uint64_t> numbers, Reduction reduction) override {
+    const std::span own(reinterpret_cast<char*>(numbers.data()), numbers.size_bytes());
+    for (const int child : children(0)) {
+      std::vector<std::uint64_t> theirs(numbers.size());
+      meet({}, {{{child, reinterpret_cast<char*>(theirs.data()), own.size()}}});
       for (std::size_t i = 0; i < numbers.size(); ++i)
-        totals[i] = combine(reduction, totals[i], numbers[i]);
-    });
-    traffic_bytes_ += numbers.size_bytes();
-    broadcast_bytes({reinterpret_cast<char*>(numbers.data()), numbers.size_bytes()}, 0);
-  }
-
-  void all_to_all(Numbers numbers) override {
-    traffic_bytes_ += 2 * numbers.size_bytes();
-    std::vector<std::uint64_t> received;
-    meet(numbers, [&] {
-      for (int peer = 0; peer < size(); ++peer)
-        received.push_back(offer_of<Numbers>(peer)[static_cast<std::size_t>(rank())]);
-    });
-    std::ranges::copy(received, numbers.begin());
+        numbers[i] = combine(reduction, numbers[i], theirs[i]);
+    }
+    if (!is_root()) meet({{{parent(0), own.data(), own.size()}}}, {});
+    ThreadGroup::broadcast_bytes(own, 0);
   }
 
   void send_receive(std::span<const Message> sends, std::span<const Message> receives) override {
-    for (const Message& message : sends) traffic_bytes_ += message.size;
-    meet(sends, [&] {
-      for (const Message& message : receives) {
-        const auto theirs = offer_of<std::span<const Message>>(message.peer);
-        std::memcpy(message.data,
-                    std::ranges::lower_bound(theirs, rank(), {}, &Message::peer)->data,
-                    message.size);
-        traffic_bytes_ += message.size;
-      }
-    });
+    meet(sends, receives);
   }
 
   void close() override {}
 
  private:
+  static constexpr int fan_out = 32;
+
+  struct Mailbox {
+    /// Those for this rank whose other end has not come yet, by sender.
+    std::multimap<int, Message> sends;
+    std::multimap<int, Message> receives;
+    /// Of this rank's own.
+    std::size_t unfinished = 0;
+    std::mutex mutex;
+    std::condition_variable finished;
+  };
+
   static std::uint64_t combine(Reduction reduction, std::uint64_t a, std::uint64_t b) {
     if (reduction == Reduction::max) return std::max(a, b);
     if (reduction == Reduction::sum) return a + b;
     return reduction == Reduction::bit_or ? a | b : a ^ b;
   }
 
-  template <class Offer, class Work>
-  void meet(const Offer& offer, Work work) {
-    shared_.offers[static_cast<std::size_t>(rank())] = &offer;
-    shared_.barrier.arrive_and_wait();
-    work();
-    shared_.barrier.arrive_and_wait();
+  [[nodiscard]] int place(int root) const { return (rank() + size() - root) % size(); }
+  [[nodiscard]] int parent(int root) const {
+    return (((place(root) - 1) / fan_out) + root) % size();
+  }
+  [[nodiscard]] std::vector<int> children(int root) const {
+    std::vector<int> ranks;
+    const int first = (place(root) * fan_out) + 1;
+    for (int child = first; child < std::min(first + fan_out, size()); ++child)
+      ranks.push_back((child + root) % size());
+    return ranks;
+  }
+  Mailbox& mailbox(int of_rank) { return shared_[static_cast<std::size_t>(of_rank)]; }
+
+  void meet(std::span<const Message> sends, std::span<const Message> receives) {
+    Mailbox& own = mailbox(rank());
+    own.unfinished = sends.size() + receives.size();
+    for (const Message& message : sends) post(rank(), message.peer, message, /*sending=*/true);
+    for (const Message& message : receives) post(message.peer, rank(), message, /*sending=*/false);
+    std::unique_lock lock(own.mutex);
+    own.finished.wait(lock, [&] { return own.unfinished == 0; });
   }
 
-  template <class Offer>
-  [[nodiscard]] Offer offer_of(int peer) const {
-    return *static_cast<const Offer*>(shared_.offers[static_cast<std::size_t>(peer)]);
+  /// Whichever end comes second copies.
+  void post(int from, int to, const Message& message, bool sending) {
+    Mailbox& box = mailbox(to);
+    std::unique_lock lock(box.mutex);
+    auto& others = sending ? box.receives : box.sends;
+    const auto found = others.lower_bound(from);
+    if (found == others.end() || found->first != from) {
+      (sending ? box.sends : box.receives).emplace(from, message);
+      return;
+    }
+    const Message other = others.extract(found).mapped();
+    lock.unlock();
+    if (other.size != message.size) throw std::logic_error("two messages differ in size");
+    std::copy_n(sending ? message.data : other.data, other.size,
+                sending ? other.data : message.data);
+    for (const int end : {from, to}) {
+      const std::scoped_lock its_lock(mailbox(end).mutex);
+      if (--mailbox(end).unfinished == 0) mailbox(end).finished.notify_one();
+    }
   }
 
   Shared& shared_;
-  std::uint64_t traffic_bytes_ = 0;
 };
+
+/// Runs `work(shared, rank)` for each rank, and returns when all have.
+template <class Work>
+void on_thread_ranks(int ranks, Work work) {
+  ThreadGroup::Shared shared(static_cast<std::size_t>(ranks));
+  std::vector<std::jthread> threads;
+  threads.reserve(shared.size());
+  for (int rank = 0; rank < ranks; ++rank) threads.emplace_back([&, rank] { work(shared, rank); });
+}
 
 }  // namespace relight::bench

@@ -26,11 +26,27 @@ class Damage : public SoloTest {
     });
   }
 
-  std::string refusal_of_index(const std::function<void(std::vector<detail::IndexRow>&)>& change) {
+  struct Row {
+    std::string name;
+    DType dtype;
+    Shape shape;
+    std::uint64_t offset;
+    std::uint32_t crc;
+  };
+  using Rows = std::vector<Row>;
+
+  std::string refusal_of_index(const std::function<void(Rows&)>& change) {
     return refusal_after([&](detail::Sections& sections) {
-      std::vector<detail::IndexRow> rows = detail::decode_index(sections["/index"], {});
+      detail::Index index;
+      index.decode(sections["/index"], {});
+      Rows rows;
+      for (const auto& [name, dtype, shape, offset, crc] : index.rows())
+        rows.push_back({std::string(name), dtype, shape, offset, crc});
       change(rows);
-      sections["/index"] = detail::encode_index(rows, {});
+      detail::Packer out;
+      for (const auto& [name, dtype, shape, offset, crc] : rows)
+        detail::IndexRow{name, dtype, shape, offset, crc}.encode({}, out);
+      sections["/index"] = out.take();
     });
   }
 
@@ -77,7 +93,6 @@ TEST_F(Damage, AFileOfAnotherKind) {
 }
 
 TEST_F(Damage, MetadataThatContradictsItself) {
-  using Rows = std::vector<detail::IndexRow>;
   EXPECT_THAT(refusal_of_index([](Rows& rows) { rows[0].offset = UINT64_MAX - 5; }),
               HasSubstr("outside the file"));
   EXPECT_THAT(refusal_of_index([](Rows& rows) { rows[1].offset = rows[0].offset + 1; }),

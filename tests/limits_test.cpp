@@ -101,9 +101,8 @@ TEST_F(Limits, ALoadRefusesAFilePastThemBeforeItTakesTheMemory) {
   EXPECT_THAT(refusal_to_load<DamagedError>(std::string(20 << 20, '[')),
               HasSubstr("nested deeper"));
   const IndexWidths narrow;
-  EXPECT_THAT(message_of<IncompatibleError>([&] {
-                decode_index(std::string((most_entries + 1) * narrow.row_bytes(), '\0'), narrow);
-              }),
+  EXPECT_THAT(message_of<IncompatibleError>(
+                  [&] { Index().reserve((most_entries + 1) * narrow.row_bytes(), narrow); }),
               HasSubstr("than the limits"));
 }
 

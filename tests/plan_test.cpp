@@ -2,9 +2,11 @@
 
 #include <zlib.h>
 
+#include "base/texts.hpp"
 #include "state/dtype.hpp"
 #include "support/helpers.hpp"
 #include "transfer/settings.hpp"
+#include "transfer/window_plan.hpp"
 
 namespace relight::detail {
 namespace {
@@ -28,19 +30,42 @@ TEST(CrcParts, AddUpToZlibsCrcInAnyOrder) {
 }
 
 TEST(Windows, NeverSplitAnElementAndCoverEachByteOnce) {
+  const Shape shape = {1000, 600};
   const std::vector<Region> regions = {{.dtype = DType::complex128,
-                                        .shape = {1000, 600},
-                                        .file_offset = 4099,
-                                        .route = Route::aggregated}};
-  const std::vector<Piece> halves = {{0, {{0, 0}, {1000, 299}}}, {0, {{0, 299}, {1000, 301}}}};
+                                        .shape = &shape,
+                                        .file_range = {4099, 4099 + (1000 * 600 * 16)},
+                                        .route = Route::aggregated,
+                                        .is_led_here = true}};
+  const Shard left{{0, 0}, {nullptr, DType::complex128, {1000, 299}}};
+  const Shard right{{0, 299}, {nullptr, DType::complex128, {1000, 301}}};
+  const std::vector<Piece> halves = {{.shard = &left}, {.shard = &right}};
+  const WindowPlan plan(*Group::open(Communicator::solo()), {}, regions, halves);
   std::uint64_t next = 4099;
-  for (const Window& window : plan_windows(regions, halves)) {
-    EXPECT_EQ(window.file_range().begin, std::exchange(next, window.file_range().end));
-    EXPECT_LT(window.file_range().size(), window_bytes + 16);
-    EXPECT_EQ(window.slice_bytes, window.file_range().size());
-    for (const Slice& slice : window.slices) EXPECT_EQ(slice.positions.begin % 16, 0);
+  for (const Window& window : plan.windows()) {
+    const Range range = window.extents().at(0);
+    EXPECT_EQ(range.begin, std::exchange(next, range.end));
+    EXPECT_LT(range.size(), window_bytes + 16);
+    std::uint64_t bytes = 0;
+    for (const Errand& errand : plan.errands_in(window.round)) {
+      EXPECT_EQ(errand.slice.positions.begin % 16, 0);
+      bytes += errand.slice.positions.size();
+    }
+    EXPECT_EQ(bytes, range.size());
   }
-  EXPECT_EQ(next, regions[0].file_range().end);
+  EXPECT_EQ(next, regions[0].file_range.end);
+}
+
+TEST(TextSet, NumbersDistinctTextsInTheirOrderAsItGrows) {
+  TextSet set;
+  EXPECT_EQ(set.find(""), std::nullopt);
+  for (std::size_t i = 0; i < 5000; ++i) {
+    const auto [number, is_new] = set.insert(std::string(i % 3000, '\0'));
+    EXPECT_EQ(number, i % 3000);
+    EXPECT_EQ(is_new, i < 3000);
+  }
+  EXPECT_EQ(set.find(std::string(17, '\0')), 17);
+  EXPECT_EQ(set[17].size(), 17);
+  EXPECT_EQ(set.find("x"), std::nullopt);
 }
 
 TEST(Tilings, OfTenThousandBoxesAreChecked) {

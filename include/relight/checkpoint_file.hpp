@@ -17,6 +17,7 @@ namespace relight {
 struct ReadOptions {
   /// The box starts here. An empty offset is the tensor's first element.
   Shape offset{};
+  /// For a per-rank entry, this says whose to read.
   std::optional<int> rank{};
   /// A checksum covers a whole tensor, so the first read of a part reads the rest too, and keeps
   /// none of it. If this is false, a part is read alone, and damage in it goes unnoticed. A whole

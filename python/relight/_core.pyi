@@ -10,10 +10,9 @@ has_mpi: bool
 has_open_mpi: bool
 
 Fields: TypeAlias = dict[str, Any]
-# The address, type, shape, strides in elements, owner, version and device of a tensor.
-View: TypeAlias = tuple[
-    int, str, Sequence[int], Sequence[int], object, Callable[[], int] | None, Device | None
-]
+# A tensor's address, type, shape, strides in elements and owner, anything whose `_version` each
+# write changes, and its device.
+View: TypeAlias = tuple[int, str, tuple[int, ...], tuple[int, ...], object, object, Device | None]
 
 class Communicator:
     @staticmethod

@@ -37,6 +37,10 @@ std::size_t printable_length(std::string_view text) {
   return length;
 }
 
+bool is_printable_ascii(std::string_view text) {
+  return std::ranges::all_of(text, [](char byte) { return byte >= 0x20 && byte < 0x7f; });
+}
+
 std::string printable(std::string_view text) {
   std::string result;
   while (!text.empty()) {

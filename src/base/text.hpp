@@ -27,6 +27,8 @@ bool is_utf8(std::string_view text);
 
 /// Like `utf8_length`, but also 0 for characters that a terminal would act on.
 std::size_t printable_length(std::string_view text);
+/// Nearly all names are, which spares them the decoding.
+bool is_printable_ascii(std::string_view text);
 /// `text` with all that is not printable written as \xNN.
 std::string printable(std::string_view text);
 std::string quote(const std::filesystem::path& text);

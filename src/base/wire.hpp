@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cstdint>
 #include <cstring>
@@ -10,7 +11,7 @@
 
 #include "relight/error.hpp"
 
-// Fixed-size fields, for messages between ranks and for the file's binary tables.
+// Fields for messages between ranks and for the file's binary tables.
 namespace relight::detail {
 
 static_assert(std::endian::native == std::endian::little, "the file format is little-endian");
@@ -35,7 +36,29 @@ class Packer {
   template <class T>
   Packer& put(const std::vector<T>& items) {
     put<std::uint64_t>(items.size());
-    for (const T& item : items) put(item);
+    if constexpr (Scalar<T>) {
+      bytes_.append(reinterpret_cast<const char*>(items.data()), items.size() * sizeof(T));
+    } else {
+      for (const T& item : items) put(item);
+    }
+    return *this;
+  }
+
+  // For what there is one of for each tensor. A number takes a byte for each seven bits it needs.
+  Packer& put_brief(std::uint64_t number) {
+    for (; number >= 0x80; number >>= 7) bytes_ += static_cast<char>(number | 0x80);
+    bytes_ += static_cast<char>(number);
+    return *this;
+  }
+
+  Packer& put_brief(std::string_view text) {
+    put_brief(text.size()).bytes_ += text;
+    return *this;
+  }
+
+  Packer& put_brief(const std::vector<std::int64_t>& shape) {
+    put_brief(shape.size());
+    for (const std::int64_t extent : shape) put_brief(static_cast<std::uint64_t>(extent));
     return *this;
   }
 
@@ -43,6 +66,13 @@ class Packer {
   Packer& put_padded(std::string_view text, std::size_t width) {
     bytes_ += text;
     bytes_.append(width - text.size(), '\0');
+    return *this;
+  }
+
+  void reserve(std::size_t bytes) { bytes_.reserve(bytes); }
+  /// Keeps the memory.
+  Packer& clear() {
+    bytes_.clear();
     return *this;
   }
 
@@ -66,11 +96,21 @@ class Unpacker {
 
   std::string_view get_text() { return take(get<std::uint64_t>()); }
 
-  template <Scalar T>
-  std::vector<T> get_vector() {
-    std::vector<T> items;
-    for (auto left = get<std::uint64_t>(); left > 0; --left) items.push_back(get<T>());
-    return items;
+  std::uint64_t get_brief() {
+    std::uint64_t number = 0;
+    for (int shift = 0;; shift += 7) {
+      const auto byte = get<std::uint8_t>();
+      number |= std::uint64_t{byte & 0x7fU} << (shift % 64);
+      if (byte < 0x80) return number;
+    }
+  }
+
+  std::string_view get_brief_text() { return take(get_brief()); }
+
+  std::vector<std::int64_t> get_brief_shape() {
+    std::vector<std::int64_t> shape(get_brief());
+    for (std::int64_t& extent : shape) extent = static_cast<std::int64_t>(get_brief());
+    return shape;
   }
 
   std::string_view get_padded(std::size_t width) {

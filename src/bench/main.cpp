@@ -6,6 +6,7 @@
 #include "bench/options.hpp"
 #include "bench/session.hpp"
 #include "comm/agreement.hpp"
+#include "comm/shuffle.hpp"
 #include "mpi/version.hpp"
 #include "relight/log.hpp"
 #include "state/json.hpp"
@@ -82,7 +83,7 @@ void run(Group& group, const Options& options) {
   // The sweep alone decides the settings.
   for (const char* name : io_variables) ::unsetenv(name);
   for (Setting setting : options.settings) settle_io_options(group, setting.io, setting.tuning);
-  const int local_rank = group.place_on_host().rank;
+  const int local_rank = place_on_host(group, detail::host_identity()).rank;
   std::unique_ptr<RandomState> data;
   std::vector<TensorSpec> specs =
       options.like.empty() ? make_workload(options.workload, options.scale, options.shards)

@@ -21,7 +21,7 @@ void visit_words(const TensorSpec& spec, const Shard& shard, Visit visit) {
   constexpr auto finite = static_cast<Word>(~(Word{1} << ((8 * sizeof(Word)) - 2)));
   const std::uint64_t seed = mix(0, spec.name);
   const Strided layout =
-      Strided::in_file(0, spec.dtype, spec.shape, {shard.offset, shard.tensor.shape});
+      Strided::in_file(0, spec.dtype, spec.shape, shard.offset, shard.tensor.shape);
   auto* element = static_cast<Word*>(shard.tensor.data);
   layout.for_each_run({0, layout.size()}, [&](std::int64_t offset, std::uint64_t size) {
     const std::uint64_t first = seed + (static_cast<std::uint64_t>(offset) / sizeof(Word));

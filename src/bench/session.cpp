@@ -11,6 +11,7 @@
 #include "base/host.hpp"
 #include "base/wire.hpp"
 #include "comm/agreement.hpp"
+#include "comm/shuffle.hpp"
 #include "relight/run.hpp"
 #include "state/tensor_bytes.hpp"
 #include "store/directory.hpp"
@@ -74,11 +75,24 @@ void Session::note_calls(Series& series, std::uint64_t own_calls) {
   }
 }
 
+void Session::touch_free_memory() {
+  const auto on_host = static_cast<std::uint64_t>(place_on_host(group_, host_identity()).size);
+  const std::uint64_t bytes =
+      std::min(data_.even_share().size() * 3 / 2, available_memory_bytes() / 2 / on_host);
+  group_.any(false);
+  Pages pages;
+  on_all(group_, [&] {
+    char* memory = pages.reserve(bytes);
+    for (std::uint64_t at = 0; at < bytes; at += 4096) memory[at] = 1;
+  });
+}
+
 Series& Session::time(const std::string& contender, const std::string& task,
                       const std::function<void()>& work) {
   // Else memory that was freed but kept would hide what the work needs. What a job repeats does
   // find such memory.
   if (task == "first_save" || task == "cold_load") ::malloc_trim(0);
+  if (task != "warm_load") touch_free_memory();
   std::ofstream("/proc/self/clear_refs") << "5";
   const std::uint64_t before = resident_bytes("VmRSS:");
   const std::uint64_t calls_before = calls_so_far();
@@ -254,6 +268,7 @@ void Session::measure_copy() {
 
 void Session::measure_fio() {
   remove_file();
+  touch_free_memory();
   on_root(group_, [&] {
     for (const char* task : {"save", "cold_load"}) {
       const auto seconds =

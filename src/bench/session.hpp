@@ -39,6 +39,10 @@ class Session {
   void time_local(const std::string& contender, const std::string& task,
                   const std::function<void()>& work);
 
+  /// A virtual machine may give its free pages back to the hypervisor, and their first use then
+  /// costs several times as much. So that a time does not depend on what ran before it, the pages
+  /// that the file cache will get next are used once and freed.
+  void touch_free_memory();
   double slowest(double seconds);
   void note_calls(Series& series, std::uint64_t own_calls);
   /// So that a write does not pay for freeing the file before it.

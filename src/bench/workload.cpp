@@ -79,9 +79,9 @@ std::string pack_tensors(const std::filesystem::path& checkpoint) {
   const detail::FileReader file(checkpoint);
   std::set<std::uint64_t> offsets;
   detail::Packer out;
-  for (const detail::IndexRow& row : file.contents().tensors) {
+  for (const detail::IndexRow& row : file.contents().tensors.rows()) {
     if (detail::element_count(row.shape) > 0 && offsets.insert(row.offset).second)
-      out.put(detail::escape(row.name)).put(row.dtype).put(row.shape);
+      out.put(detail::escape(row.name)).put(row.dtype).put_brief(row.shape);
   }
   if (offsets.empty()) throw UsageError(cat(detail::quote(checkpoint), " has no shared tensors"));
   return out.take();
@@ -118,7 +118,7 @@ std::vector<TensorSpec> read_workload(detail::Group& group, const std::string& n
       detail::from_root(group, [&] { return pack_tensors(find_checkpoint(name)); });
   std::vector<TensorSpec> tensors;
   for (detail::Unpacker in(packed); !in.done();) {
-    TensorSpec tensor{std::string(in.get_text()), in.get<DType>(), in.get_vector<std::int64_t>()};
+    TensorSpec tensor{std::string(in.get_text()), in.get<DType>(), in.get_brief_shape()};
     if (!tensor.shape.empty()) tensor.shape[0] = scaled(tensor.shape[0], scale);
     tensors.push_back(std::move(tensor));
   }

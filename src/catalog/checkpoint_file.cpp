@@ -67,17 +67,6 @@ std::uint32_t read_box(const File& file, const Strided& layout, const TensorView
   return crc;
 }
 
-std::uint32_t crc_in_file(const File& file, const Extent& extent) {
-  Buffer buffer;
-  std::uint32_t crc = 0;
-  for_each_block({extent.offset, extent.offset + extent.size}, block_bytes, [&](Range block) {
-    char* bytes = buffer.reserve(block.size());
-    file.read_at(block.begin, bytes, block.size());
-    crc = crc32({bytes, block.size()}, crc);
-  });
-  return crc;
-}
-
 }  // namespace
 }  // namespace detail
 
@@ -99,11 +88,7 @@ struct CheckpointFile::Impl {
 
   const detail::Contents& contents() {
     const std::scoped_lock lock(mutex);
-    const detail::Contents& all = reader.contents();
-    if (index.size() < all.tensors.size()) {
-      for (const detail::IndexRow& row : all.tensors) index.emplace(row.name, &row);
-    }
-    return all;
+    return reader.contents();
   }
 
   bool is_per_rank(const std::string& name) {
@@ -112,8 +97,8 @@ struct CheckpointFile::Impl {
 
   Found find(const std::string& name, std::optional<int> rank) {
     if (is_per_rank(name)) return find_own(name, rank);
-    if (const auto row = index.find(name); row != index.end()) {
-      const auto& [_, dtype, shape, offset, crc] = *row->second;
+    if (const auto row = contents().tensors.find(name)) {
+      const auto [_, dtype, shape, offset, crc] = contents().tensors[*row];
       return {{{{dtype, shape, offset}, {offset, detail::byte_count(dtype, shape), crc}}}};
     }
     const auto value = contents().values.find(name);
@@ -175,7 +160,6 @@ struct CheckpointFile::Impl {
   detail::Metrics metrics;
   /// For what is read at its first use.
   std::mutex mutex;
-  std::map<std::string_view, const detail::IndexRow*> index;
   std::map<std::size_t, detail::RankDocument> documents;
   std::set<std::uint64_t> verified_offsets;
 };
@@ -195,7 +179,7 @@ Value CheckpointFile::config() const {
 std::vector<std::string> CheckpointFile::names() const {
   const detail::Contents& contents = impl_->contents();
   std::vector<std::string> names = contents.entries.per_rank;
-  for (const detail::IndexRow& row : contents.tensors) names.push_back(row.name);
+  for (const detail::IndexRow& row : contents.tensors.rows()) names.emplace_back(row.name);
   for (const auto& [name, value] : contents.values) names.push_back(name);
   std::erase_if(names, detail::is_reserved);
   std::ranges::sort(names);
@@ -245,7 +229,8 @@ void CheckpointFile::read(const std::string& name, const TensorView& box,
   if (detail::element_count(memory.shape) == 0) return;
 
   const detail::File& file = impl_->reader.file();
-  const auto layout = detail::Strided::in_file(stored.offset, stored.dtype, stored.shape, wanted);
+  const auto layout = detail::Strided::in_file(stored.offset, stored.dtype, stored.shape,
+                                               wanted.offset, wanted.extent);
   const auto fill = [&] { return detail::read_box(file, layout, memory); };
   if (layout.size() == placed.checked.size) {
     impl_->verify(name, placed.checked, fill);

@@ -13,7 +13,7 @@ LoadReport load(const Communicator& comm, const std::filesystem::path& path, Sta
     // The file may still be in flight.
     detail::Checkpointer::of(state).wait(group);
     detail::require_same(group, path.native(), "path and options to a load");
-    std::set<std::string> overwritten;
+    detail::TextSet overwritten;
     for (int attempt = 1;; ++attempt) {
       const std::filesystem::path file = detail::from_root(group, [&] {
         return path.empty() ? "" : detail::path_to_load(find_checkpoint(path)).native();

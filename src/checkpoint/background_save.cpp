@@ -119,7 +119,7 @@ void BackgroundSave::write_and_commit(Group& group, bool overflow) {
   save_->open(group);
   if (overflow) {
     save_->write_first([&](const Piece& piece) {
-      return piece.memory.device ? !devices_are_copied_ : !staging_->holds(piece.memory);
+      return piece.memory().device ? !devices_are_copied_ : !staging_->holds(piece.memory());
     });
   }
   reach(Progress::overflow_written);

@@ -31,9 +31,9 @@ class FileDestination final : public Destination {
     return *file_;
   }
 
-  void complete(std::span<const std::uint32_t> crcs, const Phase& phase) override {
+  void complete(const Phase& phase) override {
     const auto check = [&] {
-      if (file_->needs_read_back()) phase("read_back", [&] { read_back(crcs); });
+      if (file_->needs_read_back()) phase("read_back", [&] { read_back(); });
     };
     // Where it can, while the disk is still busy.
     if (file_->on_one_host()) check();
@@ -80,22 +80,17 @@ class FileDestination final : public Destination {
     }
   }
 
-  void read_back(std::span<const std::uint32_t> crcs) {
-    std::vector<Region> regions = plan_->regions().all;
-    std::vector<std::size_t> written;
-    for (std::size_t i = 0; i < regions.size(); ++i) {
-      regions[i].crc = crcs[i];
-      if (regions[i].route != Route::none) written.push_back(i);
-    }
+  void read_back() {
     SharedFile file(file_->group(), temporary_path_, Direction::read, Io::direct, options_.tuning,
                     Fingerprint{plan_->file_bytes()});
     // This host's pages show what it wrote, and not what another has written over them.
     if (!file.on_one_host()) file.drop_cache();
-    const std::vector<std::size_t> wrong = verify_regions(file, std::move(regions), written);
+    const std::vector<std::size_t> wrong = verify_regions(file, plan_->written_regions());
     if (wrong.empty()) return;
+    const auto labels = [&] { return list_some(plan_->all_regions().labels(wrong)); };
     throw IoError(cat("cannot save ", quote(path_),
                       ": MPI-IO reported no error, but did not write ",
-                      list_some(plan_->regions().labels(wrong))));
+                      from_root(file.group(), labels)));
   }
 
   std::filesystem::path path_;

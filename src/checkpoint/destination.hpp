@@ -26,8 +26,8 @@ class Destination {
 
   /// The group and the plan outlive the result, and this the medium.
   virtual Medium& open(Group& group, const WritePlan& plan) = 0;
-  /// All regions have been moved, and have these checksums.
-  virtual void complete(std::span<const std::uint32_t> crcs, const Phase& phase) = 0;
+  /// All regions have been moved, and the plan has their checksums.
+  virtual void complete(const Phase& phase) = 0;
   virtual void commit(const CommitHooks& hooks) = 0;
 };
 

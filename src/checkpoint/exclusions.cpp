@@ -36,9 +36,9 @@ bool Exclusions::match(std::string_view name) {
   return found;
 }
 
-bool Exclusions::leave_out(const std::string& name) {
+bool Exclusions::leave_out(std::string_view name) {
   if (!match(name)) return false;
-  names_.insert(name);
+  names_.emplace(name);
   return true;
 }
 

@@ -15,7 +15,7 @@ class Exclusions {
   /// `name` is that of an entry, or an escaped tracked name.
   bool match(std::string_view name);
   /// The same, and the report then lists it.
-  bool leave_out(const std::string& name);
+  bool leave_out(std::string_view name);
 
   [[nodiscard]] std::vector<std::string> names() const { return {names_.begin(), names_.end()}; }
   [[nodiscard]] std::vector<std::string> used() const { return {used_.begin(), used_.end()}; }

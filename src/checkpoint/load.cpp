@@ -41,10 +41,10 @@ LoadOptions check_arguments(Group& group, const std::filesystem::path& path,
 }
 
 void require_replacing(Group& group, const std::filesystem::path& path, const LoadPlan& plan,
-                       const std::set<std::string>& overwritten) {
+                       const TextSet& overwritten) {
   std::vector<std::string> left;
   std::ranges::copy_if(plan.kept, std::back_inserter(left),
-                       [&](const std::string& name) { return overwritten.contains(name); });
+                       [&](const std::string& name) { return overwritten.find(name).has_value(); });
   left = union_of(group, left);
   if (left.empty()) return;
   throw IncompatibleError(cat(quote(path), " would not replace what a damaged checkpoint has ",
@@ -63,8 +63,7 @@ void changing_state(Group& group, std::string_view consequence, const std::funct
 }
 
 Loaded match_and_read(Group& group, const std::filesystem::path& path, const State& state,
-                      const LoadOptions& given, std::set<std::string>& overwritten,
-                      const Elsewhere* elsewhere) {
+                      const LoadOptions& given, TextSet& overwritten, const Elsewhere* elsewhere) {
   const Stopwatch stopwatch;
   std::map<std::string, double> phase_seconds;
   auto end_phase = [&, phase = Stopwatch()](const char* name) mutable {
@@ -74,17 +73,18 @@ Loaded match_and_read(Group& group, const std::filesystem::path& path, const Sta
   const LoadOptions options = check_arguments(group, path, tracked, given);
 
   OpenCheckpoint checkpoint(group, path, options.io, options.tuning, elsewhere);
-  StoredEntries entries;
+  std::optional<StoredEntries> listed;
   Exclusions exclusions(options.exclude);
-  on_all(group, [&] { entries = list_entries(checkpoint.contents(), options, exclusions); });
+  on_all(group, [&] { listed.emplace(checkpoint.contents(), options, exclusions); });
+  const StoredEntries& entries = listed.value();
   const OwnEntries own = OwnEntries::read(group, checkpoint, entries, tracked, options.world);
 
   end_phase("open");
 
-  LoadSink sink(group, checkpoint, entries, own, options, exclusions);
-  sink.launch = StateAccess::launch(state);
   LoadPlan plan;
   on_all(group, [&] {
+    LoadSink sink(group, checkpoint, entries, own, options, exclusions);
+    sink.launch = StateAccess::launch(state);
     try {
       Walk::run(tracked, sink, [&](const Tracked& object) {
         const std::string name = escape(object.name);
@@ -100,11 +100,13 @@ Loaded match_and_read(Group& group, const std::filesystem::path& path, const Sta
       check_load(group, path, checkpoint.contents(), entries, plan, exclusions, options);
   require_replacing(group, path, plan, overwritten);
   end_phase("match");
-  if (options.verify == Verify::first) checkpoint.verify(plan.pieces);
+  if (options.verify == Verify::first) checkpoint.verify(plan.targets);
 
-  overwritten.insert(plan.filled.begin(), plan.filled.end());
+  overwritten.reserve(plan.filled.size(), plan.filled.total_bytes());
+  for (std::size_t i = 0; i < plan.filled.size(); ++i) overwritten.insert(plan.filled[i]);
+  std::exchange(plan.filled, {});
   changing_state(group, "live tensors were overwritten", [&] {
-    checkpoint.read(std::move(plan.pieces));
+    checkpoint.read(std::exchange(plan.targets, {}));
     on_all(group, [&] {
       for (const auto& check : plan.checks) check();
     });
@@ -130,8 +132,7 @@ Loaded match_and_read(Group& group, const std::filesystem::path& path, const Sta
 }  // namespace
 
 Loaded load_file(Group& group, const std::filesystem::path& path, const State& state,
-                 const LoadOptions& given, std::set<std::string>& overwritten,
-                 const Elsewhere* elsewhere) {
+                 const LoadOptions& given, TextSet& overwritten, const Elsewhere* elsewhere) {
   Checkpointer::of(state).wait(group);
   Loaded loaded;
   agreeing(group, [&](Group& ranks) {

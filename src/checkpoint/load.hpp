@@ -1,8 +1,6 @@
 #pragma once
 
 #include <filesystem>
-#include <set>
-#include <string>
 
 #include "checkpoint/open_checkpoint.hpp"
 #include "relight/checkpoint.hpp"
@@ -18,7 +16,7 @@ struct Loaded {
 /// `overwritten` names this rank's tensors that earlier, failed loads have written to. This load
 /// is refused unless it replaces them all, and adds its own before it reads.
 Loaded load_file(Group& group, const std::filesystem::path& path, const State& state,
-                 const LoadOptions& given, std::set<std::string>& overwritten,
+                 const LoadOptions& given, TextSet& overwritten,
                  const Elsewhere* elsewhere = nullptr);
 
 }  // namespace relight::detail

@@ -67,19 +67,21 @@ LoadReport check_load(Group& group, const std::filesystem::path& path, const Con
                       const Exclusions& exclusions, const LoadOptions& options) {
   LoadReport report{
       .path = path, .step = contents.summary.step, .saved_world_size = contents.summary.world_size};
-  std::vector<std::uint64_t> uses = plan.uses;
-  group.all_reduce(uses, Group::Reduction::bit_or);
+  Bits asked = plan.asked;
+  Bits remapped = plan.remapped;
+  asked.unite(group);
+  remapped.unite(group);
   Names per_rank;
-  for (const auto& [name, entry] : entries) {
-    if (is_bookkeeping(name)) continue;
-    const std::uint64_t use = uses[entry.number];
-    if (use == 0) {
-      report.unused.push_back(name);
-    } else {
-      ((use & LoadPlan::remapped) != 0 ? report.remapped : report.restored).push_back(name);
-      if (entry.per_rank()) per_rank.push_back(name);
+  report.restored.reserve(entries.size());
+  entries.for_each("", [&](std::string_view name, const StoredEntry& entry) {
+    if (is_bookkeeping(name)) return;
+    if (!asked.contains(entry.number)) {
+      report.unused.emplace_back(name);
+      return;
     }
-  }
+    (remapped.contains(entry.number) ? report.remapped : report.restored).emplace_back(name);
+    if (entry.per_rank()) per_rank.emplace_back(name);
+  });
   if (!options.exclude.empty()) report.excluded = excluded_names(group, exclusions, options);
   if (options.dtypes == Match::lenient) report.converted = union_of(group, plan.converted);
   if (report.saved_world_size != group.size() && options.world == Match::strict &&
@@ -99,16 +101,13 @@ LoadReport check_load(Group& group, const std::filesystem::path& path, const Con
   report.generators = union_of(group, plan.generators);
   report.inexact_because = union_of(group, plan.inexact_because);
   report.overwritten_settings = union_of(group, plan.overwritten_settings);
-  const std::size_t in_file =
-      contents.tensors.size() + contents.values.size() + contents.entries.per_rank.size();
   if (const auto conditions = entries.find(conditions_name);
-      conditions != entries.end() && conditions->second.differing &&
-      report.saved_world_size != group.size()) {
+      conditions && conditions->differing && report.saved_world_size != group.size()) {
     report.inexact_because.emplace_back(
         "the ranks that saved it did not all have the same conditions");
   }
   explain_inexactness(report, group.size(), !group.any(!plan.has_same_streams),
-                      entries.size() + report.excluded.size() < in_file);
+                      entries.size() + report.excluded.size() < contents.entry_count());
   if (options.require_exact && !report.exact()) {
     throw IncompatibleError(
         cat(quote(path), " would not go on exactly: ", list_some(report.inexact_because, "; ")));

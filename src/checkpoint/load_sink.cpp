@@ -30,7 +30,7 @@ LoadSink::LoadSink(const Group& group, const OpenCheckpoint& checkpoint,
       options_(options),
       exclusions_(exclusions),
       resized_(checkpoint.contents().summary.world_size != group.size()) {
-  plan_.uses.resize(entries.size());
+  plan_.asked = plan_.remapped = Bits(checkpoint.contents().entry_count());
   terms = {.lenient_about_world = options.world == Match::lenient,
            .lenient_about_keys = options.keys == Match::lenient,
            .lenient_about_dtypes = options.dtypes == Match::lenient,
@@ -54,17 +54,19 @@ const RankDocument& LoadSink::document_for(const StoredEntry& entry) const {
   return is_allowed && found != own_.documents.end() ? found->second : none;
 }
 
-const StoredEntry* LoadSink::ask_for(const std::string& name) {
-  const auto found = entries_.find(name);
-  if (found == entries_.end()) {
-    if (!excludes(name)) plan_.missing.push_back(name);
-    return nullptr;
+std::optional<StoredEntry> LoadSink::ask_for(const std::string& name) {
+  const std::optional<StoredEntry> entry = entries_.find(name);
+  if (entry) {
+    note_asked(*entry);
+  } else if (!excludes(name)) {
+    plan_.missing.push_back(name);
   }
-  const StoredEntry& entry = found->second;
-  plan_.uses[entry.number] |= LoadPlan::asked;
-  if (resized_ && (entry.per_rank() || entry.differing))
-    plan_.uses[entry.number] |= LoadPlan::remapped;
-  return &entry;
+  return entry;
+}
+
+void LoadSink::note_asked(const StoredEntry& entry) {
+  plan_.asked.insert(entry.number);
+  if (resized_ && (entry.per_rank() || entry.differing)) plan_.remapped.insert(entry.number);
 }
 
 void LoadSink::note_absent(const std::string& name) {
@@ -88,7 +90,10 @@ const Value* LoadSink::own_value(const std::string& name, const StoredEntry& ent
 
 std::optional<StoredTensor> LoadSink::own_tensor(const std::string& name,
                                                  const StoredEntry& entry) const {
-  if (entry.tensor != nullptr) return StoredTensor{entry.tensor->dtype, entry.tensor->shape};
+  if (entry.is_in_index) {
+    const IndexRow row = checkpoint_.contents().tensors[entry.number];
+    return StoredTensor{row.dtype, row.shape};
+  }
   if (const auto given = own_.remapped.find(name); given != own_.remapped.end()) {
     const auto* tensor = std::get_if<TensorView>(&given->second);
     if (tensor == nullptr) return std::nullopt;
@@ -112,29 +117,33 @@ const RankTensor* LoadSink::own_copy(const StoredEntry& entry, const Shard& shar
 }
 
 void LoadSink::tensor(DeclaredTensor&& tensor) {
-  if (!entries_.contains(tensor.name)) {
+  const std::optional<StoredEntry> entry = entries_.find(tensor.name);
+  if (!entry) {
     lacking_.push_back(std::move(tensor));
     return;
   }
-  const StoredEntry& entry = *ask_for(tensor.name);
-  const bool filled = fill(tensor, entry);
-  if (filled && tensor.steady) check_ties(tensor, entry);
-  (filled ? plan_.filled : plan_.kept).push_back(std::move(tensor.name));
+  note_asked(*entry);
+  const void* memory = tensor.shards.empty() ? nullptr : tensor.shards.front().tensor.data;
+  if (!fill(tensor, *entry)) {
+    plan_.kept.push_back(std::move(tensor.name));
+    return;
+  }
+  if (tensor.steady && entry->is_in_index && memory != nullptr)
+    check_ties(tensor.name, memory, *entry);
+  plan_.filled.add(tensor.name);
 }
 
-void LoadSink::check_ties(const DeclaredTensor& tensor, const StoredEntry& entry) {
-  if (entry.tensor == nullptr || tensor.shards.empty()) return;
-  const void* memory = tensor.shards.front().tensor.data;
-  const StoredEntry& first = *tied_here_.try_emplace(memory, &entry).first->second;
+void LoadSink::check_ties(const std::string& name, const void* memory, const StoredEntry& entry) {
+  const Index& index = checkpoint_.contents().tensors;
+  const IndexRow own = index[entry.number];
+  const IndexRow first = index[tied_here_.try_emplace(memory, entry.number).first->second];
   // Views of one buffer may start at the same address, and the file has those apart.
-  if (first.region != entry.region && first.tensor->shape == tensor.shape &&
-      checkpoint_.regions().all[first.region].crc == checkpoint_.regions().all[entry.region].crc) {
-    note_inexact(cat(first.name_in_file, " and ", tensor.name, " are tied, and were not"));
-  }
+  if (first.offset != own.offset && first.shape == own.shape && first.crc == own.crc)
+    note_inexact(cat(first.name, " and ", name, " are tied, and were not"));
   if (!entry.has_aliases) return;
-  const auto& [name, address] =
-      tied_in_file_.try_emplace(entry.region, tensor.name, memory).first->second;
-  if (address != memory) note_inexact(cat(name, " and ", tensor.name, " were tied, and are not"));
+  const auto& [other, address] =
+      tied_in_file_.try_emplace(entry.region, name, memory).first->second;
+  if (address != memory) note_inexact(cat(other, " and ", name, " were tied, and are not"));
 }
 
 LoadPlan LoadSink::take_plan() {
@@ -144,17 +153,18 @@ LoadPlan LoadSink::take_plan() {
   // Other formats keep one name of a tied weight.
   const auto is_filled = [&](const Shard& shard) {
     const std::string key = storage_key(shard.tensor);
-    return targets_.contains(key) || converted_.contains(key);
+    return storages_.find(key) || converted_.contains(key);
   };
   for (const DeclaredTensor& tensor : lacking_) {
     const bool is_tied = !tensor.shards.empty() && std::ranges::all_of(tensor.shards, is_filled);
-    (is_tied ? plan_.filled : plan_.kept).push_back(tensor.name);
+    is_tied ? plan_.filled.add(tensor.name) : plan_.kept.push_back(tensor.name);
     if (!excludes(tensor.name) && !is_tied) plan_.missing.push_back(tensor.name);
   }
+  plan_.kept_alive = std::move(kept_alive);
   return std::move(plan_);
 }
 
-bool LoadSink::fill(const DeclaredTensor& tensor, const StoredEntry& entry) {
+bool LoadSink::fill(DeclaredTensor& tensor, const StoredEntry& entry) {
   const std::optional<StoredTensor> stored = own_tensor(tensor.name, entry);
   if (!stored) {
     if (entry.value != nullptr || own_value(tensor.name, entry) != nullptr) {
@@ -175,11 +185,11 @@ bool LoadSink::fill(const DeclaredTensor& tensor, const StoredEntry& entry) {
                   describe(tensor.dtype, tensor.shape));
     return false;
   }
-  for (const Shard& shard : tensor.shards) fill_shard(tensor.name, entry, shard);
+  for (Shard& shard : tensor.shards) fill_shard(tensor.name, entry, std::move(shard));
   return true;
 }
 
-void LoadSink::fill_shard(const std::string& name, const StoredEntry& entry, const Shard& shard) {
+void LoadSink::fill_shard(const std::string& name, const StoredEntry& entry, Shard shard) {
   if (is_expanded(shard.tensor)) {
     const TensorView aside = allocate_tensor(shard.tensor.dtype, shard.tensor.shape);
     fill_shard(name, entry, {shard.offset, aside});
@@ -198,16 +208,16 @@ void LoadSink::fill_shard(const std::string& name, const StoredEntry& entry, con
       return;
     }
   } else if (const RankTensor* copy = own_copy(entry, shard)) {
-    const std::size_t region = checkpoint_.regions().of_rank_tensors(row_for(entry));
-    add_piece(name, piece_in_row(region, copy->offset, shard.tensor));
+    const std::size_t region = checkpoint_.regions().number_of(row_for(entry), RowPart::tensors);
+    add_target(name, {region, shard_in_row(copy->offset, std::move(shard.tensor))});
     return;
   }
   if (entry.per_rank()) {
     note_mismatch(name, "per rank", "sharded");
     return;
   }
-  if (entry.differing) plan_.uses[entry.number] |= LoadPlan::remapped;
-  add_piece(name, {entry.region, box_of(shard), shard.tensor});
+  if (entry.differing) plan_.remapped.insert(entry.number);
+  add_target(name, {entry.region, std::move(shard)});
 }
 
 void LoadSink::fill_converted(const DeclaredTensor& tensor, const StoredEntry& entry,
@@ -224,41 +234,40 @@ void LoadSink::fill_converted(const DeclaredTensor& tensor, const StoredEntry& e
   }
 }
 
-void LoadSink::add_piece(const std::string& name, Piece piece) {
-  const auto [target, is_new] =
-      targets_.try_emplace(storage_key(piece.memory), plan_.pieces.size(), name);
+void LoadSink::add_target(const std::string& name, Target target) {
+  TensorView& memory = target.shard.tensor;
+  const auto [storage, is_new] = storages_.insert(storage_key(memory));
   if (is_new) {
-    plan_.pieces.push_back(std::move(piece));
+    first_targets_.push_back(plan_.targets.size());
+    first_names_.add(name);
+    plan_.targets.push_back(std::move(target));
     return;
   }
-  const auto& [earlier_piece, earlier_name] = target->second;
-  const Piece& earlier = plan_.pieces[earlier_piece];
-  if (earlier.region == piece.region && earlier.box == piece.box) return;
+  const Target& earlier = plan_.targets[first_targets_[storage]];
+  if (earlier.region == target.region && earlier.shard.offset == target.shard.offset) return;
   std::string conflict =
-      cat(earlier_name, " and ", name, " share their memory here but differ in the file");
-  const FileRegions& regions = checkpoint_.regions();
-  const auto is_whole_tensor = [&](const Piece& one) {
-    return one.region < regions.tensor_count && one.box.extent == regions.all[one.region].shape;
+      cat(first_names_[storage], " and ", name, " share their memory here but differ in the file");
+  const Index& index = checkpoint_.contents().tensors;
+  const auto is_whole_tensor = [&](std::size_t region) {
+    return region < index.size() && memory.shape == index[region].shape;
   };
-  if (is_whole_tensor(earlier) && is_whole_tensor(piece)) {
-    if (regions.all[earlier.region].crc != regions.all[piece.region].crc) {
+  if (is_whole_tensor(earlier.region) && is_whole_tensor(target.region)) {
+    if (index[earlier.region].crc != index[target.region].crc)
       plan_.mismatches.push_back(std::move(conflict));
-    }
     return;
   }
   // The file has no checksums of these parts, so the second is read aside and compared.
-  const TensorView live =
-      std::exchange(piece.memory, allocate_tensor(piece.memory.dtype, piece.memory.shape));
-  plan_.checks.emplace_back([live, aside = piece.memory, conflict] {
+  const TensorView live = std::exchange(memory, allocate_tensor(memory.dtype, memory.shape));
+  plan_.checks.emplace_back([live, aside = memory, conflict] {
     if (crc_of(live) != crc_of(aside)) throw IncompatibleError(conflict);
   });
-  plan_.pieces.push_back(std::move(piece));
+  plan_.targets.push_back(std::move(target));
 }
 
 std::optional<Value> LoadSink::find_value(const std::string& name, const StoredEntry& entry) {
   if (const Value* own = own_value(name, entry)) return *own;
   if (entry.value != nullptr) {
-    if (entry.differing) plan_.uses[entry.number] |= LoadPlan::remapped;
+    if (entry.differing) plan_.remapped.insert(entry.number);
     return *entry.value;
   }
   if (const auto tensor = own_tensor(name, entry)) {
@@ -271,15 +280,15 @@ std::optional<Value> LoadSink::find_value(const std::string& name, const StoredE
 
 std::optional<Value> LoadSink::value(const std::string& name, bool /*per_rank*/,
                                      Value&& /*current*/) {
-  const StoredEntry* entry = ask_for(name);
-  return entry != nullptr ? find_value(name, *entry) : std::nullopt;
+  const std::optional<StoredEntry> entry = ask_for(name);
+  return entry ? find_value(name, *entry) : std::nullopt;
 }
 
 void LoadSink::generator(const std::string& name, bool /*per_rank*/,
                          const std::shared_ptr<Generator>& generator) {
   plan_.generators.push_back(name);
-  const StoredEntry* entry = ask_for(name);
-  if (entry == nullptr) return;
+  const std::optional<StoredEntry> entry = ask_for(name);
+  if (!entry) return;
   std::optional<Value> state = find_value(name, *entry);
   if (!state && resized_ && options_.new_ranks == NewRanks::copy_rank_0) {
     const Value::Map& values = own_.documents.at(0).values;
@@ -307,14 +316,14 @@ std::uint64_t LoadSink::fresh_seed(const std::string& name) {
 
 std::optional<StoredTensor> LoadSink::stored(const std::string& name) {
   const auto found = entries_.find(name);
-  return found == entries_.end() ? std::nullopt : own_tensor(name, found->second);
+  return found ? own_tensor(name, *found) : std::nullopt;
 }
 
 std::string LoadSink::stored_alias(const std::string& name) {
   const auto found = entries_.find(name);
-  if (found == entries_.end()) return {};
-  const StoredEntry& entry = found->second;
-  if (entry.tensor != nullptr) return entry.has_aliases ? cat(entry.region) : "";
+  if (!found) return {};
+  const StoredEntry& entry = *found;
+  if (entry.is_in_index) return entry.has_aliases ? cat(entry.region) : "";
   const auto& tensors = document_for(entry).tensors;
   const auto own = tensors.find(entry.name_in_file);
   if (own == tensors.end() || element_count(own->second.shape) == 0) return {};
@@ -330,22 +339,21 @@ std::string LoadSink::stored_alias(const std::string& name) {
 
 const Value* LoadSink::stored_record(const std::string& name) {
   const auto found = entries_.find(name);
-  return found == entries_.end() ? nullptr : own_value(name, found->second);
+  return found ? own_value(name, *found) : nullptr;
 }
 
 bool LoadSink::holds(const std::string& name) {
   const auto found = entries_.find(name);
-  if (found == entries_.end()) return false;
-  const StoredEntry& entry = found->second;
+  if (!found) return false;
+  const StoredEntry& entry = *found;
   return !entry.per_rank() || own_value(name, entry) != nullptr || own_tensor(name, entry);
 }
 
 std::vector<std::string> LoadSink::stored_names(const std::string& prefix) {
   std::vector<std::string> names;
-  for (auto at = entries_.lower_bound(prefix);
-       at != entries_.end() && at->first.starts_with(prefix); ++at) {
-    if (holds(at->first)) names.push_back(at->first);
-  }
+  entries_.for_each(prefix, [&](std::string_view name, const StoredEntry& entry) {
+    if (!entry.per_rank() || holds(std::string(name))) names.emplace_back(name);
+  });
   return names;
 }
 

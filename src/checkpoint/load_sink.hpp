@@ -2,28 +2,27 @@
 
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "checkpoint/stored_entries.hpp"
+#include "comm/bits.hpp"
 #include "state/walk.hpp"
 
 namespace relight::detail {
 
 /// What one rank has to do for a load, and what stands in its way. Nothing has changed yet.
 struct LoadPlan {
-  /// Bits of `uses`.
-  static constexpr std::uint64_t asked = 1;
-  static constexpr std::uint64_t remapped = 2;
-
-  std::vector<Piece> pieces;
-  /// To run once the pieces are verified, in this order.
+  Targets targets;
+  /// To run once the targets are verified, in this order.
   std::vector<std::function<void()>> checks;
   std::vector<std::function<void()>> changes;
   /// Last, since an object may draw numbers as it takes its state.
   std::vector<std::function<void()>> generator_changes;
 
-  /// By the number of the stored entry.
-  std::vector<std::uint64_t> uses;
+  /// The numbers of stored entries.
+  Bits asked;
+  Bits remapped;
   std::vector<std::string> missing;
   std::vector<std::string> mismatches;
   std::vector<std::string> converted;
@@ -31,9 +30,11 @@ struct LoadPlan {
   std::vector<std::string> inexact_because;
   std::vector<std::string> overwritten_settings;
   bool has_same_streams = false;
-  /// The tensors that the pieces overwrite, and those that were declared but stay as they are.
-  std::vector<std::string> filled;
+  /// The tensors that are to be overwritten, and those that were declared but stay as they are.
+  TextList filled;
   std::vector<std::string> kept;
+  /// The sink's, which the changes may need.
+  std::vector<std::shared_ptr<const void>> kept_alive;
 };
 
 /// Matches what the tracked objects declare with what the file holds.
@@ -65,7 +66,8 @@ class LoadSink final : public Sink {
 
  private:
   /// Marks the entry as asked for, or as missing.
-  const StoredEntry* ask_for(const std::string& name);
+  std::optional<StoredEntry> ask_for(const std::string& name);
+  void note_asked(const StoredEntry& entry);
   void note_absent(const std::string& name);
   void note_mismatch(const std::string& name, std::string_view in_file, std::string_view in_state);
 
@@ -78,11 +80,11 @@ class LoadSink final : public Sink {
   [[nodiscard]] const RankTensor* own_copy(const StoredEntry& entry, const Shard& shard) const;
   std::optional<Value> find_value(const std::string& name, const StoredEntry& entry);
 
-  bool fill(const DeclaredTensor& tensor, const StoredEntry& entry);
-  void fill_shard(const std::string& name, const StoredEntry& entry, const Shard& shard);
+  bool fill(DeclaredTensor& tensor, const StoredEntry& entry);
+  void fill_shard(const std::string& name, const StoredEntry& entry, Shard shard);
   void fill_converted(const DeclaredTensor& tensor, const StoredEntry& entry, DType stored);
-  void add_piece(const std::string& name, Piece piece);
-  void check_ties(const DeclaredTensor& tensor, const StoredEntry& entry);
+  void add_target(const std::string& name, Target target);
+  void check_ties(const std::string& name, const void* memory, const StoredEntry& entry);
   [[nodiscard]] std::uint64_t fresh_seed(const std::string& name);
 
   std::size_t rank_;
@@ -93,14 +95,16 @@ class LoadSink final : public Sink {
   Exclusions& exclusions_;
   bool resized_;
   LoadPlan plan_;
-  /// By storage: the piece that fills it, and under which name.
-  std::unordered_map<std::string, std::pair<std::size_t, std::string>> targets_;
+  /// The storages that are filled, and for each its first target and under which name that came.
+  TextSet storages_;
+  std::vector<std::size_t> first_targets_;
+  TextList first_names_;
   /// The storages that are filled from a copy of another type.
   std::unordered_set<std::string> converted_;
-  /// Of steady tensors: the first name and address for each region, and the first entry for each
+  /// Of steady tensors: the first name and address for each region, and the first row for each
   /// address.
   std::map<std::size_t, std::pair<std::string, const void*>> tied_in_file_;
-  std::unordered_map<const void*, const StoredEntry*> tied_here_;
+  std::unordered_map<const void*, std::size_t> tied_here_;
   /// Those that the file lacks.
   std::vector<DeclaredTensor> lacking_;
   /// Of the tensors in the row that `stored_alias` was last asked about.

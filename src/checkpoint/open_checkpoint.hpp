@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <filesystem>
 #include <map>
 #include <optional>
@@ -13,6 +14,13 @@
 namespace relight::detail {
 
 using RankDocuments = std::map<std::size_t, RankDocument>;
+
+/// Memory that is to be filled from a region.
+struct Target {
+  std::size_t region = 0;
+  Shard shard{};
+};
+using Targets = std::deque<Target>;
 
 /// A checkpoint that is no file at a path.
 struct Elsewhere {
@@ -31,25 +39,30 @@ class OpenCheckpoint {
                  const Elsewhere* elsewhere);
 
   [[nodiscard]] const Contents& contents() const { return contents_; }
-  [[nodiscard]] const FileRegions& regions() const { return regions_; }
+  [[nodiscard]] FileRegions regions() const {
+    return {contents_.tensors, contents_.rows, contents_.rank_documents_offset,
+            contents_.rank_tensors_offset};
+  }
   [[nodiscard]] Io io() const { return file_->io(); }
 
   /// Each rank may ask for other ones.
   RankDocuments read_documents(const std::set<std::size_t>& ranks);
-  /// Both throw DamagedError; `read` has changed the pieces' memory by then.
-  void read(std::vector<Piece> pieces);
-  void verify(std::span<const Piece> pieces);
+  /// Both throw DamagedError; `read` has changed the targets' memory by then.
+  void read(const Targets& targets);
+  void verify(const Targets& targets);
 
  private:
   /// Fills `contents_`.
   Fingerprint share_metadata(Group& group, std::chrono::milliseconds visibility_timeout,
                              const Elsewhere* elsewhere);
+  void share_index(Group& group, std::string_view roots_index, std::uint64_t bytes);
+  /// Those of these regions, which are the same on every rank, that do not match their CRC.
+  std::vector<std::size_t> damaged_among(std::span<const std::size_t> numbers);
   void refuse(std::span<const std::size_t> wrong);
 
   std::filesystem::path path_;
   Contents contents_;
   std::unique_ptr<Medium> file_;
-  FileRegions regions_;
 };
 
 }  // namespace relight::detail

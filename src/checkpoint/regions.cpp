@@ -4,41 +4,42 @@
 
 namespace relight::detail {
 
-FileRegions::FileRegions(std::span<const IndexRow> tensors, std::span<const RankRow> rows,
-                         std::uint64_t rank_documents_offset, std::uint64_t rank_tensors_offset)
-    : tensor_count(tensors.size()) {
-  all.reserve(tensors.size() + (2 * rows.size()));
-  for (const IndexRow& row : tensors) {
-    all.push_back({dataset::of_tensor(row.name), row.dtype, row.shape, row.offset, 0, row.crc});
-  }
-  const auto add_part = [&](const char* path, std::uint64_t base, const Extent& part) {
-    all.push_back({path,
-                   DType::uint8,
-                   {static_cast<std::int64_t>(part.size)},
-                   base + part.offset,
-                   static_cast<std::int64_t>(part.offset),
-                   part.crc});
-  };
-  for (const RankRow& row : rows) {
-    add_part(dataset::rank_documents, rank_documents_offset, row.document);
-    add_part(dataset::rank_tensors, rank_tensors_offset, row.tensors);
-  }
+Region tensor_region(std::size_t number, const IndexRow& row) {
+  return {.number = static_cast<std::uint32_t>(number),
+          .dtype = row.dtype,
+          .name = row.name,
+          .shape = &row.shape,
+          .file_range = {row.offset, row.offset + byte_count(row.dtype, row.shape)},
+          .crc = row.crc};
 }
 
-std::vector<std::string> FileRegions::labels(std::span<const std::size_t> regions) const {
+Region row_region(std::size_t number, RowPart part, std::uint64_t dataset_offset,
+                  const Extent& extent) {
+  const std::uint64_t begin = dataset_offset + extent.offset;
+  return {.number = static_cast<std::uint32_t>(number),
+          .name = part == RowPart::document ? dataset::rank_documents : dataset::rank_tensors,
+          .file_range = {begin, begin + extent.size},
+          .dataset_offset = static_cast<std::int64_t>(extent.offset),
+          .crc = extent.crc};
+}
+
+Region FileRegions::operator[](std::size_t number) const {
+  if (number < tensors.size()) return tensor_region(number, tensors[number]);
+  const std::size_t rank = (number - tensors.size()) / 2;
+  return number == number_of(rank, RowPart::document)
+             ? row_region(number, RowPart::document, rank_documents_offset, rows[rank].document)
+             : row_region(number, RowPart::tensors, rank_tensors_offset, rows[rank].tensors);
+}
+
+std::vector<std::string> FileRegions::labels(std::span<const std::size_t> numbers) const {
   std::vector<std::string> result;
-  for (const std::size_t region : regions) {
-    const std::string& path = all[region].dataset;
-    result.push_back(region < tensor_count
+  for (const std::size_t number : numbers) {
+    const std::string path = (*this)[number].dataset();
+    result.push_back(number < tensors.size()
                          ? path
-                         : cat("rank ", (region - tensor_count) / 2, "'s part of ", path));
+                         : cat("rank ", (number - tensors.size()) / 2, "'s part of ", path));
   }
   return result;
-}
-
-Piece piece_in_row(std::size_t region, std::uint64_t offset, const TensorView& memory) {
-  const auto size = static_cast<std::int64_t>(byte_count(memory.dtype, memory.shape));
-  return {region, {{static_cast<std::int64_t>(offset)}, {size}}, memory};
 }
 
 TensorView view_of_text(std::string& text) {

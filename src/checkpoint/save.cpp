@@ -1,8 +1,12 @@
 #include "checkpoint/save.hpp"
 
+#include <array>
+
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "checkpoint/replicas.hpp"
 #include "comm/agreement.hpp"
+#include "comm/bits.hpp"
 #include "comm/shuffle.hpp"
 #include "rng/process_generators.hpp"
 #include "state/names.hpp"
@@ -63,17 +67,17 @@ void Save::describe(Group& group, const State& state, SaveCache& cache) {
 }
 
 bool Save::may_read(std::size_t tensor, std::size_t shard) const {
-  const SavePlan::Own& own = plan_->own_tensors[tensor];
-  return options_.compare_replicas || !own.tensor || own.holdings[shard].holder == 0;
+  return options_.compare_replicas || snapshot_.tensors[tensor].per_rank ||
+         plan_->holding_of(tensor, shard).holder == 0;
 }
 
 bool Save::expects_to_write(std::size_t tensor, std::size_t shard) const {
-  const SavePlan::Own& own = plan_->own_tensors[tensor];
-  if (!options_.compare_replicas || !own.tensor) return may_read(tensor, shard);
+  if (!options_.compare_replicas || snapshot_.tensors[tensor].per_rank)
+    return may_read(tensor, shard);
   const NameSet& differing =
       differing_on_devices_ ? *differing_on_devices_ : plan_->known_to_differ;
   return differing.contains(snapshot_.tensors[tensor].name) ||
-         plan_->has_turn(plan_->originals[*own.tensor], own.holdings[shard]);
+         plan_->own_tensors[tensor].has_turn(plan_->holding_of(tensor, shard));
 }
 
 void Save::compare_on_devices(Group& group) {
@@ -115,51 +119,52 @@ void Save::open(Group& group) {
   phase("create", [&] {
     file_ = &destination_->open(group, *write_plan_);
     report_.io = file_->io();
-    write_plan_->route_regions(file_->routed_like());
-    pieces_ = write_plan_->own_pieces(options_.compare_replicas, /*in_turns=*/in_background_);
-    unwritten_ = write_plan_->regions().all;
-    crcs_.resize(unwritten_.size());
+    pieces_ = write_plan_->plan_pieces(file_->routed_like(), options_.compare_replicas,
+                                       /*in_turns=*/in_background_);
   });
 }
 
 void Save::write(std::span<const Region> regions) {
   phase("write", [&] {
-    const Written written = write_regions(*file_, regions, pieces_);
-    std::ranges::transform(crcs_, written.crcs, crcs_.begin(), std::bit_xor());
+    const std::vector<RegionSum> sums = write_regions(*file_, regions, pieces_);
+    write_plan_->note(sums);
     // The ranks' own tensors count as one, so that the counts do not depend on the world size.
-    const auto rows = written.specials.begin() + std::ssize(plan_->tensors);
+    const auto rows = std::ranges::lower_bound(sums, plan_->tensor_count, {}, &RegionSum::region);
     const auto count = [&](std::uint64_t kind) {
-      const auto has = [&](std::uint64_t specials) { return (specials & kind) != 0; };
-      return std::count_if(written.specials.begin(), rows, has) +
-             (std::any_of(rows, written.specials.end(), has) ? 1 : 0);
+      const auto has = [&](const RegionSum& sum) { return (sum.specials & kind) != 0; };
+      return static_cast<std::uint64_t>(std::count_if(sums.begin(), rows, has) +
+                                        (std::any_of(rows, sums.end(), has) ? 1 : 0));
     };
-    non_finite_.nan += count(special::nan);
-    non_finite_.infinite += count(special::infinity);
+    std::array counts = {count(special::nan), count(special::infinity)};
+    file_->group().all_reduce(counts, Group::Reduction::max);
+    non_finite_.nan += static_cast<std::int64_t>(counts[0]);
+    non_finite_.infinite += static_cast<std::int64_t>(counts[1]);
     report_.finite = !non_finite_.any();
   });
 }
 
 void Save::write_first(const std::function<bool(const Piece&)>& is_urgent) {
-  std::vector<std::uint64_t> urgent(unwritten_.size());
+  const std::span<Region> unwritten = write_plan_->regions();
+  Bits urgent(plan_->tensor_count + (2 * static_cast<std::size_t>(file_->group().size())));
   for (const Piece& piece : pieces_) {
-    if (is_urgent(piece)) urgent[piece.region] = 1;
+    if (is_urgent(piece)) urgent.insert(unwritten[piece.region].number);
   }
-  file_->group().all_reduce(urgent, Group::Reduction::max);
-  std::vector<Region> first = unwritten_;
+  urgent.unite(file_->group());
+  std::vector<Region> first(unwritten.begin(), unwritten.end());
   for (std::size_t i = 0; i < first.size(); ++i)
-    (urgent[i] != 0 ? unwritten_ : first)[i].route = Route::none;
+    (urgent.contains(first[i].number) ? unwritten[i] : first[i]).route = Route::none;
   write(first);
 }
 
 void Save::write_rest() {
-  write(unwritten_);
-  destination_->complete(crcs_, std::bind_front(&Save::phase, this));
+  write(write_plan_->regions());
+  destination_->complete(std::bind_front(&Save::phase, this));
 }
 
 SaveReport Save::commit(Group& group) {
   const Stopwatch clock;
   destination_->commit(
-      {.write_seal = [&](const File& file) { write_plan_->finish(file, crcs_, non_finite_); },
+      {.write_seal = [&](const File& file) { write_plan_->finish(file, non_finite_); },
        .before =
            [&] {
              if (extras_.before_commit) extras_.before_commit(non_finite_);

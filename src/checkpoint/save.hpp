@@ -87,9 +87,6 @@ class Save {
   std::unique_ptr<Destination> destination_;
   Medium* file_ = nullptr;
   std::vector<Piece> pieces_;
-  /// Those that are written are no longer routed.
-  std::vector<Region> unwritten_;
-  std::vector<std::uint32_t> crcs_;
   NonFinite non_finite_;
 };
 

@@ -1,7 +1,6 @@
 #include "checkpoint/sources.hpp"
 
-#include <unordered_map>
-
+#include "base/texts.hpp"
 #include "state/tensor_bytes.hpp"
 
 namespace relight::detail {
@@ -24,15 +23,15 @@ TensorView Source::move_to(const TensorView& area) const {
 
 std::vector<Source> list_sources(Snapshot& snapshot, const ShardFilter& is_wanted) {
   std::vector<Source> sources;
-  std::unordered_map<std::string, std::size_t> numbers;
+  TextSet keys;
   for (std::size_t i = 0; i < snapshot.tensors.size(); ++i) {
     DeclaredTensor& tensor = snapshot.tensors[i];
     for (std::size_t k = 0; k < tensor.shards.size(); ++k) {
       if (!is_wanted(i, k)) continue;
       TensorView& memory = tensor.shards[k].tensor;
-      const auto [known, is_new] = numbers.try_emplace(storage_key(memory), sources.size());
+      const auto [number, is_new] = keys.insert(storage_key(memory));
       if (is_new) sources.push_back({&tensor.name});
-      Source& source = sources[known->second];
+      Source& source = sources[number];
       source.views.push_back(&memory);
       source.steady = source.steady && tensor.steady;
     }

@@ -1,6 +1,8 @@
 #include "checkpoint/staging.hpp"
 
+#include "base/host.hpp"
 #include "base/memory.hpp"
+#include "comm/shuffle.hpp"
 #include "state/tensor_bytes.hpp"
 
 namespace relight::detail {
@@ -12,7 +14,7 @@ constexpr std::uint64_t least_late_bytes = 64 << 10;
 std::uint64_t share_of_free_memory(Group& group) {
   // Read before any rank of this host can have begun to copy.
   const std::uint64_t free_bytes = available_memory_bytes();
-  return free_bytes / 2 / static_cast<std::uint64_t>(group.place_on_host().size);
+  return free_bytes / 2 / static_cast<std::uint64_t>(place_on_host(group, host_identity()).size);
 }
 
 }  // namespace

@@ -14,11 +14,11 @@ namespace relight::detail {
 
 /// An entry of the file.
 struct StoredEntry {
-  /// Counts the entries that the load considers.
+  /// Counts the file's entries, of which the index's tensors are the first.
   std::size_t number = 0;
-  std::string name_in_file{};
-  /// At most one of these is set; with neither, the entry is per rank.
-  const IndexRow* tensor = nullptr;
+  std::string_view name_in_file{};
+  /// An entry that is not in the index and has no value is per rank.
+  bool is_in_index = false;
   const Value* value = nullptr;
   /// The same for all of a tensor's aliases.
   std::size_t region = 0;
@@ -28,15 +28,37 @@ struct StoredEntry {
   /// Each holder's copy is in its row too.
   bool differing = false;
 
-  [[nodiscard]] bool per_rank() const { return tensor == nullptr && value == nullptr; }
+  [[nodiscard]] bool per_rank() const { return !is_in_index && value == nullptr; }
 };
 
-/// By their names in the state, which differ from those in the file after a rename.
-using StoredEntries = std::map<std::string, StoredEntry, std::less<>>;
+/// The entries that a load considers, by their names in the state. Those differ from the names in
+/// the file after a rename.
+class StoredEntries {
+ public:
+  using Visitor = std::function<void(std::string_view name, const StoredEntry&)>;
 
-/// The entries that a load with these options considers. They point into `contents`.
-StoredEntries list_entries(const Contents& contents, const LoadOptions& options,
-                           Exclusions& exclusions);
+  /// It points into `contents`.
+  StoredEntries(const Contents& contents, const LoadOptions& options, Exclusions& exclusions);
+
+  [[nodiscard]] std::size_t size() const { return order_.size() + others_.size(); }
+  [[nodiscard]] std::optional<StoredEntry> find(std::string_view name) const;
+  /// Those whose names start so, in order of name.
+  void for_each(std::string_view prefix, const Visitor& visit) const;
+
+ private:
+  void find_aliases();
+  [[nodiscard]] StoredEntry tensor_entry(std::size_t row) const;
+
+  const Index& index_;
+  // By row of the index. The many tensors that keep their names have no StoredEntry of their own.
+  std::vector<std::uint32_t> regions_;
+  std::vector<bool> has_aliases_;
+  std::vector<bool> differs_;
+  std::vector<bool> keeps_name_;
+  /// The rows that keep their names, in order of name.
+  std::vector<std::uint32_t> order_;
+  std::map<std::string, StoredEntry, std::less<>> others_;
+};
 
 /// Whether `options.only` lets this entry, or this escaped tracked name, be loaded.
 bool is_chosen(const LoadOptions& options, std::string_view name);

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "comm/agreement.hpp"
+#include "comm/shuffle.hpp"
 #include "state/json.hpp"
 #include "state/names.hpp"
 #include "transfer/movers.hpp"
@@ -40,7 +41,7 @@ OwnRow::OwnRow(Snapshot& snapshot, const NameSet& differing) {
     for (const Shard& shard : tensor->shards) {
       const auto [stored, is_new] = offsets.try_emplace(storage_key(shard.tensor), tensor_bytes);
       if (is_new) {
-        tensors.push_back({tensor_bytes, shard.tensor, is_reserved(tensor->name)});
+        tensors.push_back({shard_in_row(tensor_bytes, shard.tensor), is_reserved(tensor->name)});
         tensor_bytes += byte_count(tensor->dtype, shard.tensor.shape);
       }
       contents.tensors.emplace(tensor->name, RankTensor{tensor->dtype, shard.tensor.shape,
@@ -61,9 +62,10 @@ WritePlan::WritePlan(Group& group, Snapshot& snapshot, SavePlan& plan, NameSet d
   share_offsets(group);
 }
 
-/// Every rank learns where each row goes. Rank 0 gets each replicated value from one holder.
+/// Each rank learns where its row goes. Rank 0 gets the sizes of all rows, and each replicated
+/// value from one holder.
 void WritePlan::collect_rows_and_values(Group& group) {
-  std::string own_values;
+  Packer to_root;
   on_all(group, [&] {
     own_row_ = OwnRow(snapshot_, differing_);
     Value::Map values;
@@ -72,31 +74,17 @@ void WritePlan::collect_rows_and_values(Group& group) {
       if (value.per_rank || plan_.own_values[i].holder != 0) continue;
       values.emplace(value.name, std::move(value.value));
     }
-    if (group.is_root()) {
-      own_values_ = std::move(values);
-    } else if (!values.empty()) {
-      const Document document = Document::of(values, "the replicated values");
-      own_values = Packer().put(document.json).put(document.bulk).take();
-    }
+    if (group.is_root()) own_values_ = std::exchange(values, {});
+    const Document document =
+        values.empty() ? Document() : Document::of(values, "the replicated values");
+    to_root.put(own_row_.document.size()).put(own_row_.tensor_bytes);
+    to_root.put(RankDocument::has_bulk(own_row_.document)).put(document.json).put(document.bulk);
   });
-  values_by_rank_ = group.gather(own_values);
+  from_ranks_ = group.collect(to_root.take());
 
-  std::vector<std::uint64_t> sizes(3 * static_cast<std::size_t>(group.size()));
-  std::ranges::copy(std::array<std::uint64_t, 3>{own_row_.document.size(), own_row_.tensor_bytes,
-                                                 own_row_.tensors.size()},
-                    &sizes[3 * self_]);
-  sizes.push_back(RankDocument::has_bulk(own_row_.document) ? 1 : 0);
-  group.all_reduce(sizes, Group::Reduction::sum);
-  rows_have_bulk_ = sizes.back() > 0;
-  sizes.pop_back();
-  std::uint64_t document_bytes = 0;
-  std::uint64_t row_tensor_bytes = 0;
-  for (std::size_t i = 0; i < sizes.size(); i += 3) {
-    rows_.push_back({{document_bytes, sizes[i]}, {row_tensor_bytes, sizes[i + 1]}});
-    row_tensor_counts_.push_back(sizes[i + 2]);
-    document_bytes += sizes[i];
-    row_tensor_bytes += sizes[i + 1];
-  }
+  std::array<std::uint64_t, 2> before = {own_row_.document.size(), own_row_.tensor_bytes};
+  group.sum_before(before);
+  own_extents_ = {{before[0], own_row_.document.size()}, {before[1], own_row_.tensor_bytes}};
 }
 
 void WritePlan::update_layout(const Metadata& metadata, const Hdf5Thread& hdf5_thread) {
@@ -105,30 +93,41 @@ void WritePlan::update_layout(const Metadata& metadata, const Hdf5Thread& hdf5_t
                     .entries = plan_.entries,
                     .config = metadata.config,
                     .provenance = metadata.provenance};
-  for (const std::string& message : std::exchange(values_by_rank_, {})) {
-    if (message.empty()) continue;
-    Unpacker in(message);
+  const std::string messages = std::exchange(from_ranks_, {});
+  bool rows_have_bulk = false;
+  RankRow row;
+  for (Unpacker in(messages); !in.done(); rows_.push_back(row)) {
+    for (Extent* part : {&row.document, &row.tensors})
+      *part = {part->offset + part->size, in.get<std::uint64_t>()};
+    rows_have_bulk = in.get<bool>() || rows_have_bulk;
     const std::string_view json = in.get_text();
-    contents.values.merge(from_json(json, in.get_text()).map());
+    const std::string_view bulk = in.get_text();
+    if (!json.empty()) contents.values.merge(from_json(json, bulk).map());
   }
   contents.entries.differing = {differing_.begin(), differing_.end()};
   builder_ = std::make_unique<FileBuilder>(contents);
-  LayoutRequest request = builder_->request(plan_.tensors, plan_.originals, rows_, rows_have_bulk_);
+  LayoutRequest request = builder_->request(plan_.tensors, plan_.originals, rows_, rows_have_bulk);
   request.alignment_bytes = metadata.alignment_bytes;
 
   std::optional<Layout>& layout = plan_.layout;
   if (!layout || !layout->serves(request)) {
+    layout.reset();
     Layout fresh;
     hdf5_thread([&] { fresh = lay_out(request); });
+    for (std::size_t i = 0; i < plan_.tensors.size(); ++i)
+      plan_.tensors.set_offset(i, fresh.tensor_offsets[i]);
+    std::exchange(fresh.tensor_offsets, {});
     layout = std::move(fresh);
+    ++plan_.layout_number;
   }
+  for (std::size_t i = 0; i < plan_.tensors.size(); ++i) plan_.tensors.set_crc(i, 0);
   layout_ = &*layout;
 }
 
 void WritePlan::share_offsets(Group& group) {
   Packer out;
   if (group.is_root()) {
-    out.put(layout_->file_bytes).put(layout_->tensor_offsets);
+    out.put(layout_->file_bytes).put(plan_.layout_number);
     out.put(layout_->datasets.at(dataset::rank_documents).offset);
     out.put(layout_->datasets.at(dataset::rank_tensors).offset);
     for (const Range& range : FileBuilder::ranges_written(*layout_))
@@ -139,63 +138,104 @@ void WritePlan::share_offsets(Group& group) {
 
   Unpacker in(message);
   file_bytes_ = in.get<std::uint64_t>();
-  const std::vector<std::uint64_t> offsets = in.get_vector<std::uint64_t>();
-  for (std::size_t i = 0; i < offsets.size(); ++i) plan_.tensors[i].offset = offsets[i];
-  const auto documents_offset = in.get<std::uint64_t>();
-  regions_ = FileRegions(plan_.tensors, rows_, documents_offset, in.get<std::uint64_t>());
+  const auto layout_number = in.get<std::uint64_t>();
+  documents_offset_ = in.get<std::uint64_t>();
+  row_tensors_offset_ = in.get<std::uint64_t>();
   while (!in.done()) metadata_.push_back({in.get<std::uint64_t>(), in.get<std::uint64_t>()});
+
+  // A save that failed may have left some ranks with the offsets of an earlier layout.
+  if (!group.any(plan_.placed_in != layout_number)) return;
+  place_own_tensors(group);
+  plan_.placed_in = layout_number;
 }
 
-void WritePlan::route_regions(Io io) {
-  const auto route = [&](std::size_t number, Grain grain) {
-    Region& region = regions_.all[number];
-    if (region.file_range().size() > 0) region.route = route_for(io, region, grain);
-  };
-  for (std::size_t i = 0; i < plan_.tensors.size(); ++i) {
-    if (plan_.originals[i] == i) route(i, plan_.grains[i]);
+void WritePlan::place_own_tensors(Group& group) {
+  Questions offsets;
+  for (std::uint32_t row = 0; row < plan_.tensors.size(); ++row)
+    offsets.add(Packer().put(row).bytes(), Packer().put(plan_.tensors[row].offset).bytes());
+  TextList rows;
+  for (std::size_t i = 0; i < snapshot_.tensors.size(); ++i) {
+    if (!snapshot_.tensors[i].per_rank) rows.add(Packer().put(plan_.own_tensors[i].row).bytes());
   }
-  for (std::size_t rank = 0; rank < rows_.size(); ++rank) {
-    route(regions_.of_document(rank), grain_of(rows_[rank].document.size, 1, 1));
-    const std::uint64_t count = row_tensor_counts_[rank];
-    route(regions_.of_rank_tensors(rank), grain_of(rows_[rank].tensors.size, count, count));
+  const TextList found = look_up(group, std::move(offsets), rows);
+  for (std::size_t i = 0, next = 0; i < snapshot_.tensors.size(); ++i) {
+    if (!snapshot_.tensors[i].per_rank)
+      plan_.own_tensors[i].offset = Unpacker(found[next++]).get<std::uint64_t>();
   }
 }
 
-std::vector<Piece> WritePlan::own_pieces(bool compared, bool in_turns) {
+std::vector<Piece> WritePlan::plan_pieces(Io io, bool compared, bool in_turns) {
   std::vector<Piece> pieces;
+  pieces.reserve(plan_.shard_holdings.size() + own_row_.tensors.size() + 1);
+  regions_.reserve(snapshot_.tensors.size() + 2);
   for (std::size_t i = 0; i < snapshot_.tensors.size(); ++i) {
     const DeclaredTensor& tensor = snapshot_.tensors[i];
     const SavePlan::Own& own = plan_.own_tensors[i];
-    if (!own.tensor || plan_.originals[*own.tensor] != *own.tensor) continue;
+    if (tensor.per_rank || own.original || tensor.shards.empty()) continue;
+    const auto number = static_cast<std::uint32_t>(regions_.size());
+    Region& region = regions_.emplace_back(
+        tensor_region(own.row, {tensor.name, tensor.dtype, tensor.shape, own.offset}));
+    region.route = route_for(io, region.file_range.size(), own.grain);
     // Holders share the writing only of copies known to be equal, so a file never holds a mix.
     const bool equal = compared && !differing_.contains(tensor.name);
-    const bool is_shared = equal && !(in_turns && plan_.on_device[*own.tensor]);
+    const bool is_shared = equal && !(in_turns && own.on_device);
     for (std::size_t k = 0; k < tensor.shards.size(); ++k) {
-      const Holding& holding = own.holdings[k];
-      if (!is_shared && !(equal ? plan_.has_turn(*own.tensor, holding) : holding.holder == 0))
-        continue;
-      pieces.push_back({*own.tensor, box_of(tensor.shards[k]), tensor.shards[k].tensor,
+      const Holding& holding = plan_.holding_of(i, k);
+      region.is_led_here = region.is_led_here || holding.is_first();
+      if (!is_shared && !(equal ? own.has_turn(holding) : holding.holder == 0)) continue;
+      pieces.push_back({number, is_reserved(tensor.name), &tensor.shards[k],
                         is_shared ? holding.holder : 0, is_shared ? holding.holders : 1});
-      pieces.back().may_be_non_finite = is_reserved(tensor.name);
     }
   }
-  pieces.push_back(piece_in_row(regions_.of_document(self_), 0, view_of_text(own_row_.document)));
-  for (const OwnRow::Placed& placed : own_row_.tensors) {
-    pieces.push_back(piece_in_row(regions_.of_rank_tensors(self_), placed.offset, placed.tensor));
-    pieces.back().may_be_non_finite = placed.is_reserved;
-  }
+  add_row_pieces(io, pieces);
   return pieces;
 }
 
-void WritePlan::finish(const File& file, std::span<const std::uint32_t> crcs,
-                       NonFinite non_finite) {
-  for (std::size_t i = 0; i < plan_.tensors.size(); ++i) {
-    plan_.tensors[i].crc = crcs[plan_.originals[i]];
+void WritePlan::add_row_pieces(Io io, std::vector<Piece>& pieces) {
+  const auto add_region = [&](RowPart part, std::uint64_t dataset_offset, const Extent& extent,
+                              std::uint64_t boxes) {
+    Region& region = regions_.emplace_back(
+        row_region(region_number(plan_.tensor_count, self_, part), part, dataset_offset, extent));
+    region.route = route_for(io, extent.size, grain_of(extent.size, boxes, boxes));
+    region.is_led_here = true;
+    return static_cast<std::uint32_t>(regions_.size() - 1);
+  };
+  own_document_ = shard_in_row(0, view_of_text(own_row_.document));
+  pieces.push_back({add_region(RowPart::document, documents_offset_, own_extents_.document, 1),
+                    false, &own_document_});
+  if (own_row_.tensors.empty()) return;
+  const std::uint32_t region = add_region(RowPart::tensors, row_tensors_offset_,
+                                          own_extents_.tensors, own_row_.tensors.size());
+  for (const OwnRow::Placed& placed : own_row_.tensors)
+    pieces.push_back({region, placed.is_reserved, &placed.shard});
+}
+
+void WritePlan::note(std::span<const RegionSum> sums) {
+  for (const RegionSum& sum : sums) {
+    if (sum.region < plan_.tensor_count) {
+      plan_.tensors.set_crc(sum.region, sum.crc);
+      continue;
+    }
+    const std::size_t rank = (sum.region - plan_.tensor_count) / 2;
+    const bool is_document = sum.region == all_regions().number_of(rank, RowPart::document);
+    (is_document ? rows_[rank].document : rows_[rank].tensors).crc = sum.crc;
   }
-  for (std::size_t rank = 0; rank < rows_.size(); ++rank) {
-    rows_[rank].document.crc = crcs[regions_.of_document(rank)];
-    rows_[rank].tensors.crc = crcs[regions_.of_rank_tensors(rank)];
+  for (std::size_t i = 0; i < plan_.originals.size(); ++i) {
+    if (plan_.originals[i] != i) plan_.tensors.set_crc(i, plan_.tensors[plan_.originals[i]].crc);
   }
+}
+
+std::vector<Region> WritePlan::written_regions() const {
+  std::vector<Region> written;
+  const FileRegions all = all_regions();
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    const bool is_alias = i < plan_.originals.size() && plan_.originals[i] != i;
+    if (!is_alias && all[i].file_range.size() > 0) written.push_back(all[i]);
+  }
+  return written;
+}
+
+void WritePlan::finish(const File& file, NonFinite non_finite) {
   builder_->finish(file, *layout_, plan_.tensors, rows_, non_finite);
 }
 

@@ -14,8 +14,7 @@ namespace relight::detail {
 /// What a rank saves of its own: its per-rank entries, and its copies of those that differ.
 struct OwnRow {
   struct Placed {
-    std::uint64_t offset;
-    TensorView tensor;
+    Shard shard;
     bool is_reserved;
   };
 
@@ -49,38 +48,50 @@ class WritePlan {
             const Metadata& metadata, const Hdf5Thread& hdf5_thread);
 
   [[nodiscard]] std::uint64_t file_bytes() const { return file_bytes_; }
-  [[nodiscard]] const FileRegions& regions() const { return regions_; }
+  /// Those that this rank holds a box of, and its row.
+  std::span<Region> regions() { return regions_; }
   /// What rank 0 writes apart from the regions.
   [[nodiscard]] const std::vector<Range>& metadata() const { return metadata_; }
-  void route_regions(Io io);
-  /// With `in_turns`, each equal box on devices comes from the one holder that has downloaded it.
-  std::vector<Piece> own_pieces(bool compared, bool in_turns);
+  /// Lists and routes the regions, and returns this rank's pieces of them. With `in_turns`, each
+  /// equal box on devices comes from the one holder that has downloaded it.
+  std::vector<Piece> plan_pieces(Io io, bool compared, bool in_turns);
 
   // Only on rank 0.
   [[nodiscard]] const Layout& layout() const { return *layout_; }
-  /// Writes the index and the seal. `crcs` are by region.
-  void finish(const File& file, std::span<const std::uint32_t> crcs, NonFinite non_finite);
+  [[nodiscard]] FileRegions all_regions() const {
+    return {plan_.tensors, rows_, documents_offset_, row_tensors_offset_};
+  }
+  /// Those that have bytes of their own. On the other ranks, there are none.
+  [[nodiscard]] std::vector<Region> written_regions() const;
+  /// Takes the checksums of regions that have been written.
+  void note(std::span<const RegionSum> sums);
+  /// Writes the index and the seal.
+  void finish(const File& file, NonFinite non_finite);
 
  private:
   void collect_rows_and_values(Group& group);
   void update_layout(const Metadata& metadata, const Hdf5Thread& hdf5_thread);
   void share_offsets(Group& group);
+  void place_own_tensors(Group& group);
+  void add_row_pieces(Io io, std::vector<Piece>& pieces);
 
   std::size_t self_;
   Snapshot& snapshot_;
   SavePlan& plan_;
   NameSet differing_;
   OwnRow own_row_;
-  std::vector<RankRow> rows_;
-  bool rows_have_bulk_ = false;
-  std::vector<std::uint64_t> row_tensor_counts_;
+  Shard own_document_;
+  RankRow own_extents_;
   std::uint64_t file_bytes_ = 0;
-  FileRegions regions_;
+  std::uint64_t documents_offset_ = 0;
+  std::uint64_t row_tensors_offset_ = 0;
+  std::vector<Region> regions_;
   std::vector<Range> metadata_;
 
   // Only on rank 0.
   Value::Map own_values_;
-  std::vector<std::string> values_by_rank_;
+  std::string from_ranks_;
+  std::vector<RankRow> rows_;
   std::unique_ptr<FileBuilder> builder_;
   const Layout* layout_ = nullptr;
 };

@@ -48,8 +48,9 @@ FlatState::FlatState(const std::filesystem::path& path, const std::vector<std::s
   };
   const Contents& contents = reader.contents();
   if (only.empty()) values["(step)"] = contents.summary.step;
-  for (const IndexRow& row : contents.tensors) {
-    if (is_chosen(row.name)) tensors[row.name] = {row.dtype, row.shape, row.offset};
+  for (const IndexRow& row : contents.tensors.rows()) {
+    const std::string name(row.name);
+    if (is_chosen(name)) tensors[name] = {row.dtype, row.shape, row.offset};
   }
   for (const auto& [name, value] : contents.values) {
     if (is_chosen(name)) values[name] = value;

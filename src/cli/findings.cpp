@@ -61,14 +61,14 @@ Findings verify_data(const FileReader& reader) {
   const Contents& contents = reader.contents();
   Progress progress("reading " + reader.file().path().filename().native(), reader.file_bytes());
   std::map<std::uint64_t, Scanned> by_offset;
-  for (const IndexRow& row : contents.tensors) {
+  for (const IndexRow& row : contents.tensors.rows()) {
     if (element_count(row.shape) == 0) continue;
     const auto [known, is_new] = by_offset.try_emplace(row.offset);
     if (is_new) known->second = scan(reader.file(), {row.dtype, row.shape, row.offset}, &progress);
     if (known->second.crc != row.crc) {
-      findings.damaged.push_back(row.name);
+      findings.damaged.emplace_back(row.name);
     } else if (!known->second.finite) {
-      findings.not_finite.push_back(row.name);
+      findings.not_finite.emplace_back(row.name);
     }
   }
   for (std::size_t rank = 0; rank < contents.rows.size(); ++rank)

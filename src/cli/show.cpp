@@ -21,14 +21,15 @@ using Entries = std::map<std::string, Described>;
 
 void add_shared(const Contents& contents, Entries& entries) {
   std::map<std::uint64_t, std::string> first_names;
-  for (const IndexRow& row : contents.tensors) {
+  for (const IndexRow& row : contents.tensors.rows()) {
     const std::uint64_t bytes = byte_count(row.dtype, row.shape);
-    Described& entry = entries[row.name] = {{{"kind", "tensor"},
-                                             {"type", name_of(row.dtype)},
-                                             {"shape", Value::of(row.shape)},
-                                             {"bytes", bytes},
-                                             {"crc32", row.crc}},
-                                            {describe(row.dtype, row.shape), format_bytes(bytes)}};
+    Described& entry =
+        entries[std::string(row.name)] = {{{"kind", "tensor"},
+                                           {"type", name_of(row.dtype)},
+                                           {"shape", Value::of(row.shape)},
+                                           {"bytes", bytes},
+                                           {"crc32", row.crc}},
+                                          {describe(row.dtype, row.shape), format_bytes(bytes)}};
     if (const auto [first, is_new] = first_names.emplace(row.offset, row.name);
         bytes > 0 && !is_new) {
       entry.json["alias_of"] = first->second;

@@ -21,11 +21,6 @@ class AgreeingGroup final : public Group {
     before_collective();
     inner_.all_reduce(numbers, reduction);
   }
-  void all_to_all(std::span<std::uint64_t> numbers) override {
-    make_room(2 * numbers.size_bytes());
-    before_collective();
-    inner_.all_to_all(numbers);
-  }
   void send_receive(std::span<const Message> sends, std::span<const Message> receives) override {
     inner_.send_receive(sends, receives);
   }

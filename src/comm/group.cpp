@@ -1,14 +1,10 @@
 #include "comm/group.hpp"
 
-#include <algorithm>
 #include <array>
 #include <cstring>
 #include <map>
-#include <numeric>
 #include <utility>
 
-#include "base/hash.hpp"
-#include "base/host.hpp"
 #include "base/worker.hpp"
 
 namespace relight {
@@ -29,7 +25,6 @@ class SoloGroup final : public Group {
   void all_reduce(std::span<std::uint64_t> /*numbers*/, Reduction /*reduction*/) override {
     throw_if_abandoned();
   }
-  void all_to_all(std::span<std::uint64_t> /*numbers*/) override {}
   void send_receive(std::span<const Message> sends, std::span<const Message> receives) override {
     for (std::size_t i = 0; i < sends.size(); ++i)
       std::memcpy(receives[i].data, sends[i].data, sends[i].size);
@@ -125,44 +120,6 @@ void Group::broadcast(std::string& bytes, int root) {
   if (size > 0) broadcast_bytes(bytes, root);
 }
 
-std::vector<std::string_view> Group::exchange(std::span<const std::string_view> outgoing,
-                                              Buffer& storage) {
-  const auto self = static_cast<std::size_t>(rank_);
-  std::vector<std::uint64_t> sizes(outgoing.size());
-  std::ranges::transform(outgoing, sizes.begin(), &std::string_view::size);
-  sizes[self] = 0;
-  all_to_all(sizes);
-
-  std::size_t bytes = std::reduce(sizes.begin(), sizes.end());
-  char* free_space = storage.reserve(bytes);
-  std::vector<std::string_view> incoming(outgoing.size());
-  std::vector<Message> sends;
-  std::vector<Message> receives;
-  for (int peer = 0; peer < size_; ++peer) {
-    const auto at = static_cast<std::size_t>(peer);
-    incoming[at] = {free_space, sizes[at]};
-    if (sizes[at] > 0) receives.push_back({peer, free_space, sizes[at]});
-    free_space += sizes[at];
-    if (at != self && !outgoing[at].empty()) {
-      sends.push_back({peer, const_cast<char*>(outgoing[at].data()), outgoing[at].size()});
-      bytes += outgoing[at].size();
-    }
-  }
-  make_room(bytes);
-  before_collective();
-  send_receive(sends, receives);
-  incoming[self] = outgoing[self];
-  return incoming;
-}
-
-Group::Place Group::place_on_host() {
-  const std::uint64_t host = mix(0, host_identity());
-  std::vector<std::uint64_t> hosts(static_cast<std::size_t>(size_), host);
-  all_to_all(hosts);
-  return {static_cast<int>(std::count(hosts.begin(), hosts.begin() + rank_, host)),
-          static_cast<int>(std::ranges::count(hosts, host))};
-}
-
 bool Group::any(bool flag) {
   std::uint64_t number = flag ? 1 : 0;
   all_reduce({&number, 1}, Reduction::max);
@@ -173,15 +130,6 @@ bool Group::all_equal(std::uint64_t number) {
   std::array bits = {number, ~number};
   all_reduce(bits, Reduction::bit_or);
   return (bits[0] & bits[1]) == 0;
-}
-
-std::vector<std::string> Group::gather(std::string_view bytes) {
-  std::vector<std::string_view> outgoing(static_cast<std::size_t>(size_));
-  outgoing[0] = bytes;
-  Buffer storage;
-  const std::vector<std::string_view> incoming = exchange(outgoing, storage);
-  if (!is_root()) return {};
-  return {incoming.begin(), incoming.end()};
 }
 
 }  // namespace detail

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -18,7 +19,14 @@ namespace relight::detail {
 class CollectiveIo;
 class Worker;
 
-/// The few collectives that Relight needs. All ranks call them in the same order.
+/// Bytes for a rank, or from one.
+struct Parcel {
+  int peer = 0;
+  std::string_view bytes{};
+};
+
+/// The few collectives that Relight needs. All ranks call them in the same order. Beyond its own
+/// messages, a rank pays in each only by the logarithm of the number of ranks.
 class Group {
  public:
   enum class Reduction { max, sum, bit_or, bit_xor };
@@ -50,8 +58,6 @@ class Group {
 
   virtual void broadcast_bytes(std::span<char> bytes, int root) = 0;
   virtual void all_reduce(std::span<std::uint64_t> numbers, Reduction reduction) = 0;
-  /// Number r goes to rank r, and is replaced by the one from there.
-  virtual void all_to_all(std::span<std::uint64_t> numbers) = 0;
   /// Only the peers take part. Between two ranks, messages match in order, and in size.
   virtual void send_receive(std::span<const Message> sends, std::span<const Message> receives) = 0;
   virtual void close() = 0;
@@ -81,16 +87,14 @@ class Group {
   [[nodiscard]] virtual const CollectiveIo* collective_io() const { return nullptr; }
 
   void broadcast(std::string& bytes, int root);
-  /// Sends `outgoing[r]` to rank r and returns what each rank sent here. The results point into
-  /// `storage`, except that a rank's message to itself is not copied.
-  std::vector<std::string_view> exchange(std::span<const std::string_view> outgoing,
-                                         Buffer& storage);
-  struct Place {
-    int rank = 0;
-    int size = 1;
-  };
-  /// Among the ranks on this host.
-  Place place_on_host();
+  /// Sends at most one parcel to each rank, and returns in order of rank those that came, but for
+  /// empty ones. They point into `storage`, except that a rank's parcel to itself is not copied.
+  std::vector<Parcel> exchange(std::span<const Parcel> outgoing, Buffer& storage);
+  /// The ranks' bytes one after the other on rank 0, and nothing on the others. They travel up a
+  /// tree, and each rank may `shrink` what it passes on.
+  std::string collect(std::string bytes, const std::function<void(std::string&)>& shrink = nullptr);
+  /// Replaces each number with its sum over the lower ranks.
+  void sum_before(std::span<std::uint64_t> numbers);
 
   bool any(bool flag);
   /// Whether every rank passed the same number.
@@ -109,6 +113,16 @@ class Group {
   virtual void before_collective() {}
 
  private:
+  /// Tells a rank that a parcel is coming.
+  struct Notice {
+    int from = 0;
+    int to = 0;
+    std::uint64_t bytes = 0;
+  };
+  /// Returns those for this rank.
+  std::vector<Notice> deliver(std::vector<Notice> held);
+  void send_receive_together(std::span<const Message> sends, std::span<const Message> receives);
+
   void start_call(const Call& call, bool flag);
   bool finish_call();
 

@@ -1,23 +1,29 @@
 #pragma once
 
 #include <functional>
-#include <map>
-#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/texts.hpp"
 #include "comm/group.hpp"
 
 // Ranks must settle things about each entry: who holds which box, whether copies are equal. If rank
 // 0 did that, it would pay for ranks times entries. So, as in MapReduce's shuffle, each topic goes
 // to a rank chosen by its hash, and each rank pays for about as many questions as it asks.
+// All of it is collective.
 namespace relight::detail {
 
-struct Question {
-  std::string topic;
-  std::string body{};
+struct Questions {
+  TextList topics;
+  TextList bodies;
+
+  void add(std::string_view topic, std::string_view body = {}) {
+    topics.add(topic);
+    bodies.add(body);
+  }
+  [[nodiscard]] std::size_t size() const { return topics.size(); }
 };
 
 /// A question as its reducer sees it. The reducer may fill in the answer.
@@ -27,23 +33,28 @@ struct Asked {
   std::string answer{};
 };
 
-/// Gets all questions on a topic, in order of rank. May return a finding for all ranks to know.
-using Reducer = std::function<std::optional<std::string>(std::string_view, std::span<Asked>)>;
+/// Gets all questions on a topic, in order of rank, and those of one rank in their order.
+using Reducer = std::function<void(std::string_view topic, std::span<Asked>)>;
 
-struct Reduced {
-  /// In the order of this rank's questions.
-  std::vector<std::string> answers;
-  /// By topic. The same on every rank.
-  std::map<std::string, std::string, std::less<>> findings;
-};
+/// Returns the answers in the order of the questions. What a reducer throws is thrown on every
+/// rank.
+TextList ask(Group& group, Questions questions, const Reducer& reducer);
 
-/// Collective. What a reducer throws is thrown on every rank.
-Reduced shuffle_reduce(Group& group, std::span<const Question> questions, const Reducer& reducer);
+/// For each of this rank's `topics`, the body that it has in `roots_table`, which is empty on the
+/// other ranks.
+TextList look_up(Group& group, Questions roots_table, const TextList& topics);
 
-/// Collective. The sorted union of the ranks' items.
+/// The sorted union of the ranks' items.
 std::vector<std::string> union_of(Group& group, std::span<const std::string> items);
 
-/// Collective. The sorted topics on which the bodies are not all equal.
-std::vector<std::string> disputed_topics(Group& group, std::span<const Question> questions);
+/// The sorted topics on which the bodies are not all equal.
+std::vector<std::string> disputed_topics(Group& group, Questions questions);
+
+struct Place {
+  int rank = 0;
+  int size = 1;
+};
+/// Among the ranks that name the same host.
+Place place_on_host(Group& group, std::string_view host);
 
 }  // namespace relight::detail

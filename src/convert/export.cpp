@@ -69,7 +69,8 @@ class Export {
     File file(temporary.path(), O_WRONLY | O_CREAT | O_EXCL);
     file.write_at(0, header);
     for (std::size_t i = 0; i < rows_.size(); ++i)
-      copy(*rows_[i], tensors_[i].dtype, file, header.size() + tensors_[i].offset);
+      copy(reader_.contents().tensors[rows_[i]], tensors_[i].dtype, file,
+           header.size() + tensors_[i].offset);
     file.sync();
     file.close();
     temporary.replace_target();
@@ -86,7 +87,7 @@ class Export {
 
   [[nodiscard]] std::set<std::string> tracked_names() const {
     std::set<std::string> tracked;
-    for (const IndexRow& row : reader_.contents().tensors)
+    for (const IndexRow& row : reader_.contents().tensors.rows())
       tracked.insert(unescape(tracked_part(row.name)));
     return tracked;
   }
@@ -115,7 +116,7 @@ class Export {
   }
 
   /// Nothing for one that the model's library does not want.
-  [[nodiscard]] std::optional<std::string> key_for(const std::string& name) const {
+  [[nodiscard]] std::optional<std::string> key_for(std::string_view name) const {
     std::string tracked = unescape(tracked_part(name));
     if (!key_part(name)) return tracked;
     const std::string key = unescape(key_part(name).value_or(""));
@@ -128,8 +129,9 @@ class Export {
   }
 
   void choose_tensors() {
-    for (const IndexRow& row : reader_.contents().tensors) {
-      if (is_chosen(row.name) && key_for(row.name)) rows_.push_back(&row);
+    const Index& index = reader_.contents().tensors;
+    for (std::size_t row = 0; row < index.size(); ++row) {
+      if (is_chosen(index[row].name) && key_for(index[row].name)) rows_.push_back(row);
     }
     const std::set<std::string> tracked = tracked_names();
     for (const std::string& name : options_.only) {
@@ -140,11 +142,11 @@ class Export {
     }
     // Wide elements first: then each tensor is aligned, with no padding.
     std::ranges::stable_sort(rows_, std::greater(),
-                             [&](const IndexRow* row) { return element_bytes(type_for(*row)); });
-    for (const IndexRow* row : rows_) {
-      tensors_.push_back(
-          {key_for(row->name).value_or(""), type_for(*row), row->shape, data_bytes_});
-      data_bytes_ += byte_count(type_for(*row), row->shape);
+                             [&](std::size_t row) { return element_bytes(type_for(index[row])); });
+    for (const std::size_t number : rows_) {
+      const IndexRow row = index[number];
+      tensors_.push_back({key_for(row.name).value_or(""), type_for(row), row.shape, data_bytes_});
+      data_bytes_ += byte_count(type_for(row), row.shape);
     }
   }
 
@@ -176,7 +178,7 @@ class Export {
                      file.write_at(std::exchange(offset, offset + bytes.size()), bytes);
                      if (options_.on_progress) options_.on_progress(bytes.size(), data_bytes_);
                    });
-    if (crc != row.crc) throw_damaged(reader_.file().path(), "wrong checksum of " + row.name);
+    if (crc != row.crc) throw_damaged(reader_.file().path(), cat("wrong checksum of ", row.name));
     if (overflows)
       notes_.push_back(
           cat("too large for ", name_of(dtype), ", and now infinite: elements of ", row.name));
@@ -186,7 +188,7 @@ class Export {
   ExportOptions options_;
   /// For a folder, what the checkpoint says of its model.
   const Value* pretrained_ = nullptr;
-  std::vector<const IndexRow*> rows_;
+  std::vector<std::size_t> rows_;
   std::vector<SafeTensor> tensors_;
   std::uint64_t data_bytes_ = 0;
   std::vector<std::string> notes_;

@@ -30,11 +30,11 @@ void sort_and_check_names(std::vector<SourceTensor>& tensors) {
   }
 }
 
-std::vector<std::size_t> originals_of(const std::vector<SourceTensor>& tensors) {
-  std::map<std::pair<std::string_view, DType>, std::size_t> firsts;
-  std::vector<std::size_t> originals;
+std::vector<std::uint32_t> originals_of(const std::vector<SourceTensor>& tensors) {
+  std::map<std::pair<std::string_view, DType>, std::uint32_t> firsts;
+  std::vector<std::uint32_t> originals;
   originals.reserve(tensors.size());
-  for (std::size_t i = 0; i < tensors.size(); ++i) {
+  for (std::uint32_t i = 0; i < tensors.size(); ++i) {
     const SourceTensor& tensor = tensors[i];
     originals.push_back(tensor.identity.empty()
                             ? i
@@ -73,10 +73,10 @@ bool is_finite(const RankDocument& document, const File& file, std::uint64_t row
 
 void write_checkpoint(Source& source, const std::filesystem::path& temporary) {
   sort_and_check_names(source.tensors);
-  const std::vector<std::size_t> originals = originals_of(source.tensors);
+  const std::vector<std::uint32_t> originals = originals_of(source.tensors);
   Contents& contents = source.rest;
   for (const SourceTensor& tensor : source.tensors)
-    contents.tensors.push_back({tensor.name, tensor.dtype, tensor.shape});
+    contents.tensors.add({tensor.name, tensor.dtype, tensor.shape});
   contents.summary = {contents.summary.step, static_cast<int>(source.ranks.size()), true,
                       unix_time()};
 
@@ -98,11 +98,12 @@ void write_checkpoint(Source& source, const std::filesystem::path& temporary) {
   FileBuilder::begin(file, layout);
   bool finite = true;
   for (std::size_t i = 0; i < source.tensors.size(); ++i) {
-    IndexRow& row = contents.tensors[i];
-    row.offset = layout.tensor_offsets[i];
-    row.crc = originals[i] == i
-                  ? copy_bytes(source.tensors[i].read, file, row.offset, row.dtype, finite)
-                  : contents.tensors[originals[i]].crc;
+    const SourceTensor& tensor = source.tensors[i];
+    const std::uint64_t offset = layout.tensor_offsets[i];
+    contents.tensors.set_offset(i, offset);
+    contents.tensors.set_crc(i, originals[i] == i
+                                    ? copy_bytes(tensor.read, file, offset, tensor.dtype, finite)
+                                    : contents.tensors[originals[i]].crc);
   }
   file.write_at(layout.datasets.at(dataset::rank_documents).offset, documents);
   for (std::size_t rank = 0; rank < source.ranks.size(); ++rank) {

@@ -6,6 +6,7 @@
 #include "base/wire.hpp"
 #include "relight/error.hpp"
 #include "state/json.hpp"
+#include "state/tensor_bytes.hpp"
 
 namespace relight::detail {
 namespace {
@@ -25,6 +26,19 @@ Extent write_section(const File& file, const Layout& layout, const std::string& 
   return extent;
 }
 
+Extent write_index(const File& file, const Layout& layout, const Index& tensors) {
+  Extent extent = layout.datasets.at(dataset::index);
+  const std::size_t row_bytes = tensors.widths().row_bytes();
+  Packer block;
+  for_each_block({0, tensors.size()}, (4 << 20) / row_bytes, [&](Range rows) {
+    block.clear();
+    for (std::size_t i = rows.begin; i < rows.end; ++i) tensors[i].encode(tensors.widths(), block);
+    file.write_at(extent.offset + (rows.begin * row_bytes), block.bytes());
+    extent.crc = crc32(block.bytes(), extent.crc);
+  });
+  return extent;
+}
+
 Value to_value(const Extent& extent) { return Value::List{extent.offset, extent.size, extent.crc}; }
 
 }  // namespace
@@ -40,8 +54,7 @@ FileBuilder::FileBuilder(const Contents& contents)
   if (!contents.provenance.is_null()) sections_[dataset::provenance] = to_json(contents.provenance);
 }
 
-LayoutRequest FileBuilder::request(std::span<const IndexRow> tensors,
-                                   std::span<const std::size_t> originals,
+LayoutRequest FileBuilder::request(const Index& tensors, std::span<const std::uint32_t> originals,
                                    std::span<const RankRow> rows, bool rows_have_bulk) const {
   LayoutRequest request{tensors, originals, summary_.world_size};
   if (rows_have_bulk || sections_.contains(dataset::bulk))
@@ -84,18 +97,17 @@ void FileBuilder::check_structure(const File& file, const Layout& layout) {
   if (!intact) throw IoError(cat("the structure of ", quote(file.path()), " changed under MPI-IO"));
 }
 
-void FileBuilder::finish(const File& file, const Layout& layout, std::span<const IndexRow> tensors,
+void FileBuilder::finish(const File& file, const Layout& layout, const Index& tensors,
                          std::span<const RankRow> rows, NonFinite non_finite) {
   summary_.finite = !non_finite.any();
   summary_.counted = non_finite;
   summary_.saved_at = unix_time();
   sections_[dataset::summary] = to_json(summary_.to_value());
   sections_[dataset::step] = Packer().put(summary_.step).take();
-  sections_[dataset::index] = encode_index(tensors, layout.index_widths);
   sections_[dataset::rank_rows] = encode_rank_rows(rows);
 
   Seal seal{.file_bytes = layout.file_bytes, .format_version = layout.format_version};
-  Value::Map section_extents;
+  Value::Map section_extents = {{dataset::index, to_value(write_index(file, layout, tensors))}};
   for (const auto& [path, bytes] : sections_) {
     const Extent extent = write_section(file, layout, path, bytes);
     section_extents[path] = to_value(extent);
@@ -108,8 +120,8 @@ void FileBuilder::finish(const File& file, const Layout& layout, std::span<const
   const Value list =
       Value::Map{{"hdf5", std::move(hdf5_extents)},
                  {"sections", std::move(section_extents)},
-                 {"index_name_bytes", layout.index_widths.name_bytes},
-                 {"index_dimensions", layout.index_widths.dimensions},
+                 {"index_name_bytes", tensors.widths().name_bytes},
+                 {"index_dimensions", tensors.widths().dimensions},
                  {"rank_documents_offset", layout.datasets.at(dataset::rank_documents).offset},
                  {"rank_tensors_offset", layout.datasets.at(dataset::rank_tensors).offset}};
   seal.extent_list = write_section(file, layout, dataset::extent_list, to_json(list));

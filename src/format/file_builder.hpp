@@ -17,8 +17,8 @@ class FileBuilder {
 
   /// What to lay out. `originals` are those of `LayoutRequest`. Of the rows, only sizes count,
   /// and whether any document has a bulk.
-  [[nodiscard]] LayoutRequest request(std::span<const IndexRow> tensors,
-                                      std::span<const std::size_t> originals,
+  [[nodiscard]] LayoutRequest request(const Index& tensors,
+                                      std::span<const std::uint32_t> originals,
                                       std::span<const RankRow> rows, bool rows_have_bulk) const;
 
   /// Where `begin` and `finish` write, in ascending order.
@@ -31,7 +31,7 @@ class FileBuilder {
 
   /// Once the data is written and its checksums are known: writes the index, the documents, the
   /// list of all extents and, last, the seal.
-  void finish(const File& file, const Layout& layout, std::span<const IndexRow> tensors,
+  void finish(const File& file, const Layout& layout, const Index& tensors,
               std::span<const RankRow> rows, NonFinite non_finite);
 
  private:

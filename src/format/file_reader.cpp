@@ -4,8 +4,6 @@
 
 #include <algorithm>
 
-#include <unordered_set>
-
 #include "base/crc.hpp"
 #include "base/failure.hpp"
 #include "base/text.hpp"
@@ -13,6 +11,7 @@
 #include "state/json.hpp"
 #include "state/limits.hpp"
 #include "state/names.hpp"
+#include "state/tensor_bytes.hpp"
 
 namespace relight::detail {
 namespace {
@@ -48,17 +47,19 @@ Value optional_document(const SectionViews& sections, const char* path) {
 }
 
 void check_names(const Contents& contents) {
-  if (contents.tensors.size() + contents.values.size() + contents.entries.per_rank.size() >
-      most_entries)
+  if (contents.entry_count() > most_entries)
     throw NewerContent("it has more entries than the limit");
-  std::unordered_set<std::string_view> names;
-  const auto add = [&](std::string_view name) {
+  const auto check = [&](std::string_view name, bool is_new) {
     if (name.size() > longest_name_bytes) throw NewerContent("a name is longer than the limit");
-    if (name.empty() || printable(name) != name || !names.insert(name).second) {
+    if (name.empty() || !(is_printable_ascii(name) || printable(name) == name) || !is_new) {
       throw DamagedError(cat("the name ", quote(name), " is malformed or there twice"));
     }
   };
-  for (const IndexRow& row : contents.tensors) add(row.name);
+  for (const IndexRow& row : contents.tensors.rows()) check(row.name, true);
+  TextSet others;
+  const auto add = [&](std::string_view name) {
+    check(name, !contents.tensors.find(name) && others.insert(name).is_new);
+  };
   for (const auto& [name, value] : contents.values) add(name);
   for (const std::string& name : contents.entries.per_rank) add(name);
 }
@@ -67,18 +68,20 @@ void check_names(const Contents& contents) {
 void check_extents(const Contents& contents, std::uint64_t file_bytes) {
   struct Placed {
     Extent extent;
-    const IndexRow* tensor;
+    /// Only a tensor has one. The index gives all of one type and shape the same.
+    const Shape* form;
   };
   std::vector<Placed> all;
-  const auto add = [&](std::uint64_t base, Extent extent, const IndexRow* tensor) {
+  all.reserve(contents.tensors.size() + (2 * contents.rows.size()));
+  const auto add = [&](std::uint64_t base, Extent extent, const Shape* form) {
     if (base > file_bytes || !extent.ends_by(file_bytes - base)) {
       throw DamagedError("the index points outside the file");
     }
     extent.offset += base;
-    if (extent.size > 0) all.push_back({extent, tensor});
+    if (extent.size > 0) all.push_back({extent, form});
   };
-  for (const IndexRow& row : contents.tensors) {
-    add(0, {row.offset, byte_count(row.dtype, row.shape), row.crc}, &row);
+  for (const IndexRow& row : contents.tensors.rows()) {
+    add(0, {row.offset, byte_count(row.dtype, row.shape), row.crc}, &row.shape);
   }
   for (const RankRow& row : contents.rows) {
     add(contents.rank_documents_offset, row.document, nullptr);
@@ -86,9 +89,8 @@ void check_extents(const Contents& contents, std::uint64_t file_bytes) {
   }
   std::ranges::sort(all, {}, [](const Placed& placed) { return placed.extent.offset; });
   const auto collide = [](const Placed& a, const Placed& b) {
-    const bool aliases = a.tensor != nullptr && b.tensor != nullptr &&
-                         a.extent.offset == b.extent.offset && a.extent.crc == b.extent.crc &&
-                         a.tensor->dtype == b.tensor->dtype && a.tensor->shape == b.tensor->shape;
+    const bool aliases = a.form != nullptr && a.form == b.form &&
+                         a.extent.offset == b.extent.offset && a.extent.crc == b.extent.crc;
     return !aliases && !a.extent.ends_by(b.extent.offset);
   };
   if (std::ranges::adjacent_find(all, collide) != all.end()) {
@@ -97,6 +99,18 @@ void check_extents(const Contents& contents, std::uint64_t file_bytes) {
 }
 
 }  // namespace
+
+std::uint32_t crc_in_file(const File& file, const Extent& extent) {
+  constexpr std::uint64_t block_bytes = 4 << 20;
+  Buffer buffer;
+  std::uint32_t crc = 0;
+  for_each_block({extent.offset, extent.offset + extent.size}, block_bytes, [&](Range block) {
+    char* bytes = buffer.reserve(block.size());
+    file.read_at(block.begin, bytes, block.size());
+    crc = crc32({bytes, block.size()}, crc);
+  });
+  return crc;
+}
 
 void throw_damaged(const std::filesystem::path& path, std::string_view reason) {
   throw DamagedError(cat(quote(path), " is modified or damaged: ", reason));
@@ -166,6 +180,12 @@ std::string FileReader::read_checked(const Extent& extent, std::string_view what
   return bytes;
 }
 
+void FileReader::verify(const Extent& extent, std::string_view what) const {
+  if (!extent.ends_by(seal_.file_bytes)) throw DamagedError(cat(what, " lies outside the file"));
+  if (crc_in_file(file_, extent) != extent.crc && crc_in_file(file_, extent) != extent.crc)
+    throw DamagedError(cat(what, " does not match its checksum"));
+}
+
 std::string FileReader::read_document(const Extent& extent, std::string_view what) const {
   if (extent.size > longest_document_bytes && extent.ends_by(seal_.file_bytes))
     throw NewerContent(cat(what, " is longer than the limit"));
@@ -187,7 +207,7 @@ Sections FileReader::read_sections() const {
     const Value list = parse_padded(sections[dataset::extent_list]);
     check_total_size(list, seal_.extent_list.size);
     for (const Value& extent : list.at("hdf5").list()) {
-      static_cast<void>(read_checked(to_extent(extent), "HDF5's metadata"));
+      verify(to_extent(extent), "HDF5's metadata");
     }
     for (const auto& [path, fields] : list.at("sections").map()) {
       const Extent extent = to_extent(fields);
@@ -226,28 +246,37 @@ Contents Contents::parse(const std::filesystem::path& path, std::uint64_t file_b
                          const SectionViews& sections) {
   Contents contents;
   parse_or_damaged(path, [&] {
-    const Value list = parse_padded(section(sections, dataset::extent_list));
-    const IndexWidths widths{list.at("index_name_bytes").as<std::size_t>(),
-                             list.at("index_dimensions").as<std::size_t>()};
-    contents.summary = Summary::from_value(parse_padded(section(sections, dataset::summary)));
-    contents.tensors = decode_index(section(sections, dataset::index), widths);
-    const std::string_view bulk =
-        sections.contains(dataset::bulk) ? sections.at(dataset::bulk) : "";
-    contents.values = std::move(parse_padded(section(sections, dataset::values), bulk).map());
-    contents.entries = EntryLists::from_value(parse_padded(section(sections, dataset::entries)));
-    contents.rows = decode_rank_rows(section(sections, dataset::rank_rows));
-    contents.rank_documents_offset = list.at("rank_documents_offset").as<std::uint64_t>();
-    contents.rank_tensors_offset = list.at("rank_tensors_offset").as<std::uint64_t>();
-    contents.config = optional_document(sections, dataset::config);
-    contents.provenance = optional_document(sections, dataset::provenance);
-    if (contents.rows.empty() ||
-        std::cmp_not_equal(contents.rows.size(), contents.summary.world_size)) {
-      throw DamagedError("the rows of the ranks do not match the world size");
-    }
-    check_names(contents);
-    check_extents(contents, file_bytes);
+    contents = parse_all_but_index(sections);
+    contents.tensors.reserve(sections.at(dataset::index).size(), contents.index_widths);
+    contents.tensors.decode(sections.at(dataset::index), contents.index_widths);
+    contents.check(file_bytes);
   });
   return contents;
+}
+
+Contents Contents::parse_all_but_index(const SectionViews& sections) {
+  Contents contents;
+  const Value list = parse_padded(section(sections, dataset::extent_list));
+  contents.index_widths = {list.at("index_name_bytes").as<std::size_t>(),
+                           list.at("index_dimensions").as<std::size_t>()};
+  contents.summary = Summary::from_value(parse_padded(section(sections, dataset::summary)));
+  section(sections, dataset::index);  // must be there
+  const std::string_view bulk = sections.contains(dataset::bulk) ? sections.at(dataset::bulk) : "";
+  contents.values = std::move(parse_padded(section(sections, dataset::values), bulk).map());
+  contents.entries = EntryLists::from_value(parse_padded(section(sections, dataset::entries)));
+  contents.rows = decode_rank_rows(section(sections, dataset::rank_rows));
+  contents.rank_documents_offset = list.at("rank_documents_offset").as<std::uint64_t>();
+  contents.rank_tensors_offset = list.at("rank_tensors_offset").as<std::uint64_t>();
+  contents.config = optional_document(sections, dataset::config);
+  contents.provenance = optional_document(sections, dataset::provenance);
+  return contents;
+}
+
+void Contents::check(std::uint64_t file_bytes) const {
+  if (rows.empty() || std::cmp_not_equal(rows.size(), summary.world_size))
+    throw DamagedError("the rows of the ranks do not match the world size");
+  check_names(*this);
+  check_extents(*this, file_bytes);
 }
 
 }  // namespace relight::detail

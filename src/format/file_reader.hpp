@@ -18,6 +18,9 @@ namespace relight::detail {
 using Sections = std::map<std::string, std::string, std::less<>>;
 using SectionViews = std::map<std::string_view, std::string_view>;
 
+/// Of the bytes that the file has there now.
+std::uint32_t crc_in_file(const File& file, const Extent& extent);
+
 /// Throws DamagedError: "'<path>' is modified or damaged: <reason>".
 [[noreturn]] void throw_damaged(const std::filesystem::path& path, std::string_view reason);
 /// Runs `parse`. Whatever it finds wrong with the file's content counts as damage.
@@ -46,7 +49,8 @@ struct Summary {
 /// The sections, parsed and checked against each other.
 struct Contents {
   Summary summary{};
-  std::vector<IndexRow> tensors{};
+  Index tensors{};
+  IndexWidths index_widths{};
   Value::Map values{};
   EntryLists entries{};
   std::vector<RankRow> rows{};
@@ -56,9 +60,17 @@ struct Contents {
   Value config{};
   Value provenance{};
 
+  [[nodiscard]] std::size_t entry_count() const {
+    return tensors.size() + values.size() + entries.per_rank.size();
+  }
+
   /// `path` is for messages.
   static Contents parse(const std::filesystem::path& path, std::uint64_t file_bytes,
                         const SectionViews& sections);
+
+  // Its steps, between which `tensors` is decoded. They are for `parse_or_damaged`.
+  static Contents parse_all_but_index(const SectionViews& sections);
+  void check(std::uint64_t file_bytes) const;
 };
 
 /// Where a tensor lies in the file, be it a shared one or a rank's own.
@@ -98,6 +110,8 @@ class FileReader {
  private:
   /// Throws a DamagedError that names `what`, but not the file.
   [[nodiscard]] std::string read_checked(const Extent& extent, std::string_view what) const;
+  /// The same for bytes that are not wanted.
+  void verify(const Extent& extent, std::string_view what) const;
   [[nodiscard]] std::string read_document(const Extent& extent, std::string_view what) const;
 
   File file_;

@@ -29,16 +29,16 @@ std::uint64_t least_aligned_bytes(const LayoutRequest& request) {
 
 /// Roughly.
 std::uint64_t hdf5_metadata_bytes(const LayoutRequest& request) {
-  std::uint64_t bytes = 16 << 10;
-  for (const IndexRow& row : request.tensors) bytes += 400 + (2 * row.name.size());
-  return bytes;
+  const Index& tensors = request.tensors;
+  return (16 << 10) + (tensors.size() * (200 + (16 * tensors.widths().dimensions))) +
+         (2 * tensors.total_name_bytes());
 }
 
 void check_metadata_size(const Layout& layout, std::uint64_t hdf5_bytes,
                          const LayoutRequest& request) {
-  std::uint64_t bytes = hdf5_bytes + (layout.index_widths.row_bytes() * request.tensors.size()) +
-                        (RankRow::row_bytes * static_cast<std::uint64_t>(request.world_size)) +
-                        sizeof(std::int64_t);
+  std::uint64_t bytes =
+      hdf5_bytes + (request.tensors.widths().row_bytes() * request.tensors.size()) +
+      (RankRow::row_bytes * static_cast<std::uint64_t>(request.world_size)) + sizeof(std::int64_t);
   for (const auto& [path, room] : layout.room) bytes += path.starts_with("/ranks/") ? 0 : room;
   if (bytes <= most_metadata_bytes) return;
   throw UsageError(cat("the names and values would take ", format_bytes(bytes),
@@ -95,6 +95,7 @@ class Builder {
     check(H5Pset_char_encoding(link_list_, H5T_CSET_UTF8), "choose UTF-8");
     check(H5Pset_alloc_time(dataset_list_, H5D_ALLOC_TIME_EARLY), "allocate early");
     check(H5Pset_fill_time(dataset_list_, H5D_FILL_TIME_NEVER), "turn filling off");
+    check(H5Pset_dset_no_attrs_hint(dataset_list_, true), "leave no room for attributes");
     file_ = Handle(H5Fcreate(unique_token().c_str(), H5F_ACC_TRUNC, creation, access), H5Fclose,
                    "lay out a file");
   }
@@ -114,14 +115,15 @@ class Builder {
   }
 
   Extent add_dataset(const std::string& path, hid_t type, const Shape& shape) {
-    Handle dataset(H5Dcreate2(file_, path.c_str(), type, h5::dataspace(shape), link_list_,
-                              dataset_list_, H5P_DEFAULT),
-                   H5Dclose, "create " + path);
+    if (space_shape_ != shape) space_ = h5::dataspace(space_shape_.emplace(shape));
+    Handle dataset(
+        H5Dcreate2(file_, path.c_str(), type, space_, link_list_, dataset_list_, H5P_DEFAULT),
+        H5Dclose, "create " + path);
     Extent extent{.size = element_count(shape) * H5Tget_size(type)};
     if (extent.size > 0) {
       extent.offset = H5Dget_offset(dataset);
       if (extent.offset == HADDR_UNDEF) h5::fail("place " + path);
-      data_offsets_.insert(extent.offset);
+      data_offsets_.push_back(extent.offset);
     }
     dataset.close();
     return extent;
@@ -137,11 +139,12 @@ class Builder {
     file_.close();
     std::vector<Range> written = image.written();
     std::ranges::sort(written, {}, &Range::begin);
+    std::ranges::sort(data_offsets_);
     std::vector<Range> merged;
     for (const Range& range : written) {
       if (!merged.empty() && range.begin <= merged.back().end + (64 << 10) &&
-          data_offsets_.lower_bound(merged.back().begin) ==
-              data_offsets_.lower_bound(range.begin)) {
+          std::ranges::lower_bound(data_offsets_, merged.back().begin) ==
+              std::ranges::lower_bound(data_offsets_, range.begin)) {
         merged.back().end = std::max(merged.back().end, range.end);
       } else {
         merged.push_back(range);
@@ -167,7 +170,10 @@ class Builder {
   Handle group_list_ = timeless(H5P_GROUP_CREATE);
   Handle dataset_list_ = timeless(H5P_DATASET_CREATE);
   Handle file_;
-  std::set<std::uint64_t> data_offsets_;
+  /// The last dataset's.
+  std::optional<Shape> space_shape_;
+  Handle space_;
+  std::vector<std::uint64_t> data_offsets_;
 };
 
 void add_bookkeeping(Builder& builder, const LayoutRequest& request, Layout& layout) {
@@ -179,7 +185,7 @@ void add_bookkeeping(Builder& builder, const LayoutRequest& request, Layout& lay
   builder.add_group("/meta");
   builder.add_group("/ranks");
   add(dataset::step, H5T_STD_I64LE, {});
-  add(dataset::index, index_type(layout.index_widths),
+  add(dataset::index, index_type(request.tensors.widths()),
       {static_cast<std::int64_t>(request.tensors.size())});
   add(dataset::rank_rows, rank_row_type(), {request.world_size});
   for (const auto& [path, room] : layout.room) {
@@ -194,21 +200,22 @@ void add_bookkeeping(Builder& builder, const LayoutRequest& request, Layout& lay
 void add_tensors(Builder& builder, const LayoutRequest& request, Layout& layout) {
   builder.add_group("/state");
   std::set<std::string_view> groups;
-  for (const IndexRow& row : request.tensors) {
+  for (const IndexRow& row : request.tensors.rows()) {
     if (key_part(row.name) && groups.insert(tracked_part(row.name)).second) {
-      builder.add_group(dataset::of_tensor(std::string(tracked_part(row.name))));
+      builder.add_group(dataset::of_tensor(tracked_part(row.name)));
     }
   }
+  std::map<DType, Handle> types;
   layout.tensor_offsets.resize(request.tensors.size());
   for (const bool large : {false, true}) {
     for (std::size_t i = 0; i < request.tensors.size(); ++i) {
-      const IndexRow& row = request.tensors[i];
+      const IndexRow row = request.tensors[i];
       if ((byte_count(row.dtype, row.shape) >= least_aligned_bytes(request)) != large) continue;
       const std::string path = dataset::of_tensor(row.name);
       const std::size_t original = request.originals[i];
       if (original == i) {
-        layout.tensor_offsets[i] =
-            builder.add_dataset(path, h5::element_type(row.dtype), row.shape).offset;
+        if (!types.contains(row.dtype)) types.emplace(row.dtype, h5::element_type(row.dtype));
+        layout.tensor_offsets[i] = builder.add_dataset(path, types.at(row.dtype), row.shape).offset;
       } else {
         builder.add_alias(path, dataset::of_tensor(request.tensors[original].name));
         layout.tensor_offsets[i] = layout.tensor_offsets[original];
@@ -239,8 +246,7 @@ Layout lay_out(const LayoutRequest& request) {
   constexpr std::uint64_t bytes_per_item = 96;
   for (std::uint64_t blocks = 16;;) {
     Layout layout{.alignment_bytes = request.alignment_bytes,
-                  .format_version = request.format_version,
-                  .index_widths = IndexWidths::for_rows(request.tensors)};
+                  .format_version = request.format_version};
     for (const auto& [path, bytes] : request.needs) layout.room[path] = room_for(path, bytes);
     layout.room[dataset::extent_list] = (blocks + request.needs.size() + 8) * bytes_per_item;
 

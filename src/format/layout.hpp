@@ -13,9 +13,9 @@ namespace relight::detail {
 using Sizes = std::map<std::string, std::uint64_t>;
 
 struct LayoutRequest {
-  std::span<const IndexRow> tensors;
+  const Index& tensors;
   /// For each tensor, the one whose bytes it shares: itself, unless it is an alias.
-  std::span<const std::size_t> originals;
+  std::span<const std::uint32_t> originals;
   int world_size = 1;
   std::uint64_t alignment_bytes = 4096;
   /// What the JSON documents and the byte arrays need now.
@@ -38,7 +38,6 @@ struct Layout {
   std::vector<std::uint64_t> tensor_offsets{};
   /// All other datasets, without checksums.
   std::map<std::string, Extent> datasets{};
-  IndexWidths index_widths{};
   /// Of the datasets that have room to spare.
   Sizes room{};
 

@@ -11,75 +11,11 @@
 #include "state/limits.hpp"
 
 namespace relight::detail {
-namespace {
-
-DType parse_dtype(std::string_view name) {
-  const auto dtype = dtype_named(name);
-  if (!dtype) throw NewerContent(cat("unknown element type ", quote(name)));
-  return *dtype;
-}
-
-}  // namespace
 
 void check_document_size(std::string_view what, std::uint64_t bytes) {
   if (bytes <= longest_document_bytes) return;
   throw UsageError(cat(what, " would take ", format_bytes(bytes), " as JSON, and the limit is ",
                        format_bytes(longest_document_bytes), "; keep large data in tensors"));
-}
-
-IndexWidths IndexWidths::for_rows(std::span<const IndexRow> rows) {
-  IndexWidths widths;
-  for (const IndexRow& row : rows) {
-    widths.name_bytes = std::max(widths.name_bytes, row.name.size());
-    widths.dimensions = std::max(widths.dimensions, row.shape.size());
-  }
-  return widths;
-}
-
-std::size_t IndexWidths::row_bytes() const {
-  return name_bytes + type_bytes + sizeof(std::uint8_t) + (dimensions * sizeof(std::int64_t)) +
-         (2 * sizeof(std::uint64_t)) + sizeof(std::uint32_t);
-}
-
-std::string encode_index(std::span<const IndexRow> rows, const IndexWidths& widths) {
-  Packer out;
-  for (const IndexRow& row : rows) {
-    out.put_padded(row.name, widths.name_bytes);
-    out.put_padded(name_of(row.dtype), IndexWidths::type_bytes);
-    out.put(static_cast<std::uint8_t>(row.shape.size()));
-    for (std::size_t d = 0; d < widths.dimensions; ++d) {
-      out.put<std::int64_t>(d < row.shape.size() ? row.shape[d] : 0);
-    }
-    out.put(row.offset).put(byte_count(row.dtype, row.shape)).put(row.crc);
-  }
-  return out.take();
-}
-
-std::vector<IndexRow> decode_index(std::string_view bytes, const IndexWidths& widths) {
-  if (widths.name_bytes > longest_name_bytes || widths.dimensions > most_dimensions ||
-      bytes.size() / widths.row_bytes() > most_entries) {
-    throw NewerContent("the index has more tensors, dimensions or bytes in a name than the limits");
-  }
-  std::vector<IndexRow> rows;
-  rows.reserve(bytes.size() / widths.row_bytes());
-  for (Unpacker in(bytes); !in.done();) {
-    IndexRow& row = rows.emplace_back();
-    row.name = in.get_padded(widths.name_bytes);
-    row.dtype = parse_dtype(in.get_padded(IndexWidths::type_bytes));
-    const auto dimensions = in.get<std::uint8_t>();
-    for (std::size_t d = 0; d < widths.dimensions; ++d) {
-      const auto extent = in.get<std::int64_t>();
-      if (d < dimensions) row.shape.push_back(extent);
-    }
-    row.offset = in.get<std::uint64_t>();
-    const auto size = in.get<std::uint64_t>();
-    row.crc = in.get<std::uint32_t>();
-    check_shape(row.shape);
-    if (row.shape.size() != dimensions || size != byte_count(row.dtype, row.shape)) {
-      throw DamagedError(cat("the index contradicts itself about ", quote(row.name)));
-    }
-  }
-  return rows;
 }
 
 std::string encode_rank_rows(std::span<const RankRow> rows) {

@@ -5,12 +5,13 @@
 #include <string>
 #include <vector>
 
+#include "format/index.hpp"
 #include "format/seal.hpp"
 #include "relight/tensor.hpp"
 #include "relight/value.hpp"
 #include "state/limits.hpp"
 
-// The file's datasets, its two binary tables, and the documents of the ranks' rows.
+// The file's datasets, the table of the ranks' rows, and their documents.
 namespace relight::detail {
 
 namespace dataset {
@@ -27,33 +28,11 @@ inline constexpr const char* rank_rows = "/ranks/rows";
 inline constexpr const char* rank_documents = "/ranks/documents";
 inline constexpr const char* rank_tensors = "/ranks/tensors";
 
-inline std::string of_tensor(const std::string& name) { return "/state/" + name; }
+inline std::string of_tensor(std::string_view name) { return std::string("/state/").append(name); }
 }  // namespace dataset
 
 /// Throws UsageError past the limit.
 void check_document_size(std::string_view what, std::uint64_t bytes);
-
-/// A row of /index. Aliases share an offset. An empty tensor's is 0.
-struct IndexRow {
-  std::string name{};
-  DType dtype = DType::float32;
-  Shape shape{};
-  std::uint64_t offset = 0;
-  std::uint32_t crc = 0;
-};
-
-/// The widths of the index's columns, which differ from file to file.
-struct IndexWidths {
-  static constexpr std::size_t type_bytes = 24;
-  std::size_t name_bytes = 1;
-  std::size_t dimensions = 1;
-
-  static IndexWidths for_rows(std::span<const IndexRow> rows);
-  [[nodiscard]] std::size_t row_bytes() const;
-};
-
-std::string encode_index(std::span<const IndexRow> rows, const IndexWidths& widths);
-std::vector<IndexRow> decode_index(std::string_view bytes, const IndexWidths& widths);
 
 /// A row of /ranks/rows. Offsets count from the start of /ranks/documents and /ranks/tensors.
 struct RankRow {

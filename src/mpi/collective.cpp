@@ -1,9 +1,11 @@
 #include "mpi/collective.hpp"
 
 #include <map>
+#include <ranges>
 
 #include "base/failure.hpp"
 #include "base/text.hpp"
+#include "comm/shuffle.hpp"
 #include "format/hdf5.hpp"
 #include "mpi/file.hpp"
 #include "state/tensor_bytes.hpp"
@@ -26,22 +28,22 @@ Handle access_list(const MpiFile& file) {
 /// All ranks take part in every call on a dataset, with or without bytes of their own.
 class OpenDataset {
  public:
-  OpenDataset(hid_t file, const Region& region, bool writing)
+  /// `region` is one that this rank has there, if it has any.
+  OpenDataset(hid_t file, std::string path, const Region* region, bool writing)
       : writing_(writing),
-        path_(region.dataset),
+        path_(std::move(path)),
         action_(cat(writing ? "write " : "read ", path_)),
         dataset_(H5Dopen2(file, path_.c_str(), H5P_DEFAULT), H5Dclose, action_),
         type_(H5Dget_type(dataset_), H5Tclose, action_),
         space_(H5Dget_space(dataset_), H5Sclose, action_) {
     check(H5Pset_dxpl_mpio(options_, H5FD_MPIO_COLLECTIVE), action_);
     // Buffers and selections are sized by the index.
-    if (H5Tget_size(type_) != element_bytes(region.dtype) ||
-        std::cmp_not_equal(H5Sget_simple_extent_ndims(space_), region.shape.size())) {
+    if (region != nullptr &&
+        (H5Tget_size(type_) != element_bytes(region->dtype) ||
+         std::cmp_not_equal(H5Sget_simple_extent_ndims(space_), region->extents().size()))) {
       throw DamagedError(cat(path_, " does not match the index"));
     }
   }
-
-  [[nodiscard]] const std::string& path() const { return path_; }
 
   /// Without a box, this rank only takes part.
   void move(const Box* box, char* bytes) {
@@ -100,7 +102,7 @@ class DatasetMover {
           H5Fclose, "open the file");
     });
     // A rank that left alone would close the file alone, which is collective.
-    agreeing(group_, [&](Group& /*the same ranks*/) { move_in_place(); });
+    agreeing(group_, [&](Group& ranks) { move_in_place(ranks); });
     together([&] { dataset_->close(); });
     together([&] { file_.close(); });
   }
@@ -108,41 +110,38 @@ class DatasetMover {
  private:
   void together(const std::function<void()>& step) { mpi_file_.together(step); }
 
-  OpenDataset& dataset_of(const Region& region) {
-    if (!dataset_ || dataset_->path() != region.dataset) {
-      together([&] {
-        if (dataset_) dataset_->close();
-        dataset_ = std::make_unique<OpenDataset>(file_, region, transfer_.writing());
-      });
-    }
-    return *dataset_;
-  }
+  /// What this rank moves in one dataset. The ranks' rows share theirs.
+  struct Share {
+    const Region* region = nullptr;
+    std::vector<Chunk> chunks{};
+  };
 
-  void move_in_place() {
-    // By dataset, since the ranks' rows share theirs.
-    std::vector<const Region*> firsts;
-    std::map<std::string_view, std::vector<Chunk>> chunks;
-    for (const Region& region : transfer_.regions()) {
-      if (region.route == Route::in_place && chunks.try_emplace(region.dataset).second)
-        firsts.push_back(&region);
-    }
+  void move_in_place(Group& ranks) {
+    std::map<std::string, Share> shares;
     for (std::size_t i = 0; i < transfer_.pieces().size(); ++i) {
       const Region& region = transfer_.region_of(transfer_.pieces()[i]);
       if (region.route != Route::in_place) continue;
+      Share& share = shares.try_emplace(region.dataset(), Share{&region}).first->second;
       std::ranges::move(plan_chunks(i, transfer_.pieces()[i], region),
-                        std::back_inserter(chunks[region.dataset]));
+                        std::back_inserter(share.chunks));
     }
+    const auto own_paths = std::views::keys(shares);
+    const std::vector<std::string> paths =
+        union_of(ranks, std::vector<std::string>(own_paths.begin(), own_paths.end()));
     std::vector<std::uint64_t> calls;
-    calls.reserve(firsts.size());
-    for (const Region* region : firsts) calls.push_back(chunks[region->dataset].size());
-    group_.all_reduce(calls, Group::Reduction::max);
+    calls.reserve(paths.size());
+    for (const std::string& path : paths) calls.push_back(shares[path].chunks.size());
+    ranks.all_reduce(calls, Group::Reduction::max);
 
-    for (std::size_t i = 0; i < firsts.size(); ++i) {
-      OpenDataset& dataset = dataset_of(*firsts[i]);
-      const std::vector<Chunk>& own = chunks[firsts[i]->dataset];
-      for (const Chunk& chunk : own) together([&] { move_chunk(dataset, chunk); });
-      for (std::size_t call = own.size(); call < calls[i]; ++call)
-        together([&] { dataset.move(nullptr, nullptr); });
+    for (std::size_t i = 0; i < paths.size(); ++i) {
+      const Share& own = shares.at(paths[i]);
+      together([&] {
+        if (dataset_) dataset_->close();
+        dataset_ = std::make_unique<OpenDataset>(file_, paths[i], own.region, transfer_.writing());
+      });
+      for (const Chunk& chunk : own.chunks) together([&] { move_chunk(*dataset_, chunk); });
+      for (std::size_t call = own.chunks.size(); call < calls[i]; ++call)
+        together([&] { dataset_->move(nullptr, nullptr); });
     }
   }
 
@@ -159,7 +158,7 @@ class DatasetMover {
            static_cast<std::uint64_t>(layout.offset_at(positions.end - 1)) + 1});
       transfer_.note_piece(chunk.slice.piece, layout, positions, bytes);
     };
-    const TensorBytes memory(piece.memory);
+    const TensorBytes memory(piece.memory());
     try {
       if (transfer_.writing()) {
         move_and_note(const_cast<char*>(memory.read(positions, staging_).data()));
@@ -183,20 +182,21 @@ class DatasetMover {
 };
 
 /// Moves all other regions by windows, whose cost does not depend on how many tensors they hold.
-void move_windows(Group& group, std::size_t aggregators, MpiFile& file, Transfer& transfer) {
-  const auto move_round = [&](std::span<const Window> round, const Window* own, char* bytes,
-                              Outcome& outcome) {
-    std::size_t calls = 0;
-    for (const Window& window : round) calls = std::max(calls, window.extents().size());
-    const std::vector<Range> extents = own != nullptr ? own->extents() : std::vector<Range>();
+void move_windows(Group& group, const Aggregators& aggregators, MpiFile& file, Transfer& transfer) {
+  const auto move_round = [&](const Window* own, char* bytes, Outcome& outcome) {
+    std::vector<Range> extents;
+    if (own != nullptr) outcome.attempt([&] { extents = own->extents(); });
     outcome.agree(group);
-    for (const Range& extent : extents)
-      file.move(extent, bytes + (extent.begin - extents[0].begin));
+    std::uint64_t calls = extents.size();
+    group.all_reduce({&calls, 1}, Group::Reduction::max);
+    const std::uint64_t start = own != nullptr ? own->start() : 0;
+    for (const Range& extent : extents) file.move(extent, bytes + (extent.begin - start));
     for (std::size_t call = extents.size(); call < calls; ++call) file.move({}, nullptr);
   };
   try {
     agreeing(group, [&](Group& ranks) {
-      move_aggregated(ranks, {aggregators}, move_round, nullptr, transfer);
+      const WindowPlan plan(ranks, aggregators, transfer.regions(), transfer.pieces());
+      move_aggregated(ranks, plan, move_round, transfer);
     });
   } catch (const Error&) {
     file.close();  // all ranks are here
@@ -207,14 +207,15 @@ void move_windows(Group& group, std::size_t aggregators, MpiFile& file, Transfer
 
 }  // namespace
 
-void MpiIo::move(Group& group, std::size_t aggregators, const File& file, const IoTuning& tuning,
-                 Transfer& transfer) const {
+void MpiIo::move(Group& group, const Aggregators& aggregators, const File& file,
+                 const IoTuning& tuning, Transfer& transfer) const {
   const auto has = [&](Route route) {
-    return std::ranges::count(transfer.regions(), route, &Region::route) > 0;
+    return group.any(std::ranges::count(transfer.regions(), route, &Region::route) > 0);
   };
-  if (!has(Route::in_place) && !has(Route::aggregated)) return;
+  const bool has_datasets = has(Route::in_place);
+  if (!has_datasets && !has(Route::aggregated)) return;
   MpiFile mpi_file(group, comm_, file, tuning, transfer.writing());
-  if (has(Route::in_place)) DatasetMover(group, mpi_file, transfer).run();
+  if (has_datasets) DatasetMover(group, mpi_file, transfer).run();
   move_windows(group, aggregators, mpi_file, transfer);
 }
 

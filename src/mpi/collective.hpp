@@ -8,7 +8,7 @@ class MpiIo final : public CollectiveIo {
  public:
   explicit MpiIo(MPI_Comm comm) : comm_(comm) {}
 
-  void move(Group& group, std::size_t aggregators, const File& file, const IoTuning& tuning,
+  void move(Group& group, const Aggregators& aggregators, const File& file, const IoTuning& tuning,
             Transfer& transfer) const override;
   void check_hints(const IoTuning& tuning) const override;
 

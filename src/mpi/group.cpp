@@ -82,16 +82,6 @@ class BackgroundGroup final : public Group {
     });
   }
 
-  void all_to_all(std::span<std::uint64_t> numbers) override {
-    std::vector<std::uint64_t> both(numbers.begin(), numbers.end());
-    both.resize(2 * numbers.size());
-    on_copy(std::span(both), [&](std::uint64_t* copy) {
-      MPI_Ialltoall(copy, 1, MPI_UINT64_T, copy + numbers.size(), 1, MPI_UINT64_T, comm_,
-                    &requests_.emplace_back());
-    });
-    std::ranges::copy(std::span(both).last(numbers.size()), numbers.begin());
-  }
-
   void send_receive(std::span<const Message> sends, std::span<const Message> receives) override {
     std::vector<Message> copies(sends.begin(), sends.end());
     copies.insert(copies.end(), receives.begin(), receives.end());
@@ -207,11 +197,6 @@ class MpiGroup final : public Group {
     for_each_part(numbers.size(), [&](std::size_t at, int count) {
       MPI_Allreduce(MPI_IN_PLACE, &numbers[at], count, MPI_UINT64_T, to_mpi(reduction), comm_);
     });
-  }
-
-  void all_to_all(std::span<std::uint64_t> numbers) override {
-    const std::vector<std::uint64_t> sent(numbers.begin(), numbers.end());
-    MPI_Alltoall(sent.data(), 1, MPI_UINT64_T, numbers.data(), 1, MPI_UINT64_T, comm_);
   }
 
   void send_receive(std::span<const Message> sends, std::span<const Message> receives) override {

@@ -44,10 +44,6 @@ class ChannelGroup final : public Group {
     });
   }
 
-  void all_to_all(std::span<std::uint64_t> numbers) override {
-    complete([&] { return call("all_to_all", memory_of(numbers.data(), numbers.size_bytes())); });
-  }
-
   void send_receive(std::span<const Message> sends, std::span<const Message> receives) override {
     if (sends.empty() && receives.empty()) return;
     const auto listed = [](std::span<const Message> messages) {

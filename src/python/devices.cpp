@@ -27,7 +27,7 @@ class PythonMark final : public detail::Mark {
   Held event_;
 };
 
-/// The owner of a view on a Python device points to the tensor whose storage it lies in.
+/// The owner of a view on a Python device points to the storage that it lies in.
 nb::tuple box_for_driver(const TensorView& box) {
   return nb::make_tuple(nb::handle(static_cast<PyObject*>(box.owner.get())),
                         reinterpret_cast<std::uintptr_t>(box.data), element_bytes(box.dtype),
@@ -53,7 +53,7 @@ detail::Device::Room PythonDevice::room() const {
 
 TensorView PythonDevice::allocate(std::uint64_t bytes) {
   return with_python([&]() -> TensorView {
-    const nb::object area = driver_->attr("allocate")(bytes);
+    const nb::object area = driver_->attr("allocate")(bytes).attr("untyped_storage")();
     return {address_of(area),
             DType::uint8,
             {static_cast<std::int64_t>(bytes)},

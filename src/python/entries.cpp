@@ -32,16 +32,26 @@ DType dtype_from(nb::handle name) {
   throw UsageError(detail::cat("tensors of type ", text_of(name), " cannot be stored"));
 }
 
-/// `fields` are those of `relight._core.View`.
-TensorView view_from(const Held& kept, nb::handle fields) {
-  nb::borrow<nb::list>(*kept).append(fields);
+/// Quicker than a cast, which takes a `torch.Size` for any sequence.
+Shape shape_from(nb::handle given) {
+  const auto tuple = nb::cast<nb::tuple>(given);
+  Shape shape(tuple.size());
+  for (std::size_t d = 0; d < shape.size(); ++d) shape[d] = nb::cast<std::int64_t>(tuple[d]);
+  return shape;
+}
+
+/// `given` is a `relight._core.View`.
+TensorView view_from(const Held& kept, nb::handle given) {
+  const auto fields = nb::cast<nb::tuple>(given);
+  const nb::object owner = fields[4];
+  nb::borrow<nb::list>(*kept).append(owner);
   TensorView view{PyLong_AsVoidPtr(nb::object(fields[0]).ptr()), dtype_from(fields[1]),
-                  nb::cast<Shape>(fields[2]), nb::cast<Shape>(fields[3]),
-                  std::shared_ptr<void>(kept, nb::object(fields[4]).ptr())};
-  if (const nb::object version = fields[5]; !version.is_none()) {
-    // The owner keeps it alive.
-    view.version = [function = nb::handle(version)] {
-      return with_python([&] { return nb::cast<std::int64_t>(function()); });
+                  shape_from(fields[2]), shape_from(fields[3]),
+                  std::shared_ptr<void>(kept, owner.ptr())};
+  if (const nb::object versioned = fields[5]; !versioned.is_none()) {
+    nb::borrow<nb::list>(*kept).append(versioned);
+    view.version = [object = nb::handle(versioned)] {
+      return with_python([&] { return nb::cast<std::int64_t>(object.attr("_version")); });
     };
   }
   if (!fields[6].is_none()) view.device = nb::cast<std::shared_ptr<PythonDevice>>(fields[6]);

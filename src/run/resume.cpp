@@ -110,7 +110,7 @@ class Resume {
   void start_fresh() {
     if (has_trained_) throw UsageError("there is no checkpoint to go back to");
     explain_copies();
-    if (group_.any(!overwritten_.empty()) && options_.initial_weights.empty()) {
+    if (group_.any(overwritten_.size() > 0) && options_.initial_weights.empty()) {
       throw UsageError("cannot start afresh: a failed load has overwritten tensors");
     }
     if (options_.from != Start::latest() && files_ != nullptr) {
@@ -249,7 +249,7 @@ class Resume {
   bool has_trained_;
   const ResumeOptions& options_;
   LoadOptions load_options_;
-  std::set<std::string>& overwritten_;
+  TextSet& overwritten_;
   ResumeReport report_;
   std::optional<CopySearch> copies_;
   Texts failed_copies_;
@@ -265,7 +265,7 @@ Resumed resume_run(const ResumeContext& context, const ResumeOptions& options) {
   try {
     Resumed resumed = Resume(context, options).run();
     launch.is_open = false;
-    context.overwritten.clear();
+    context.overwritten = {};
     return resumed;
   } catch (const Error& error) {
     launch.is_open = false;

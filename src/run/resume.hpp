@@ -17,7 +17,7 @@ struct ResumeContext {
   const Hosts* hosts;
   bool has_trained;
   /// As for `load_file`.
-  std::set<std::string>& overwritten;
+  TextSet& overwritten;
 };
 
 struct Resumed {

@@ -2,10 +2,12 @@
 
 #include <array>
 
+#include "base/host.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "catalog/start.hpp"
 #include "comm/agreement.hpp"
+#include "comm/shuffle.hpp"
 #include "run/auto_interval.hpp"
 #include "run/checked_run.hpp"
 #include "run/copier.hpp"
@@ -208,7 +210,7 @@ class Run::Impl {
     if (!off_ && detail::makes_copies(options_))
       copier_ = std::make_unique<detail::Copier>(*group_, options_, files_.get(), state, schedule_);
     if (options_.save_every.automatic) {
-      host_count_ = group_->place_on_host().rank == 0 ? 1 : 0;
+      host_count_ = place_on_host(*group_, detail::host_identity()).rank == 0 ? 1 : 0;
       group_->all_reduce({&host_count_, 1}, detail::Group::Reduction::sum);
     }
     if (check_) check_->open(*group_, directory_);
@@ -442,7 +444,7 @@ class Run::Impl {
   std::uint64_t host_count_ = 1;
   Ending ending_ = Ending::finished;
   bool stop_save_is_owed_ = false;
-  std::set<std::string> overwritten_;
+  detail::TextSet overwritten_;
 
   // About the current step.
   detail::Metrics metrics_;

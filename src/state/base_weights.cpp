@@ -1,13 +1,11 @@
 #include "state/base_weights.hpp"
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
-
 #include <atomic>
 #include <future>
 #include <ranges>
 #include <thread>
 
+#include "base/strong_hash.hpp"
 #include "base/text.hpp"
 #include "state/box.hpp"
 #include "state/digest.hpp"
@@ -21,18 +19,12 @@ constexpr unsigned most_hashing_threads = 4;
 
 /// docs/format.md fixes it.
 std::string strong_hash(const TensorView& tensor) {
-  XXH3_state_t state{};
-  XXH3_128bits_reset(&state);
+  StrongHash hash;
   const TensorBytes bytes(tensor);
   Buffer staging;
-  for_each_block({0, bytes.size()}, Device::buffer_bytes, [&](Range block) {
-    const std::string_view part = bytes.read(block, staging);
-    XXH3_128bits_update(&state, part.data(), part.size());
-  });
-  XXH128_canonical_t hash{};
-  XXH128_canonicalFromHash(&hash, XXH3_128bits_digest(&state));
-  return cat(describe(tensor.dtype, tensor.shape), ' ',
-             to_hex({reinterpret_cast<const char*>(hash.digest), sizeof hash.digest}));
+  for_each_block({0, bytes.size()}, Device::buffer_bytes,
+                 [&](Range block) { hash.add(bytes.read(block, staging)); });
+  return cat(describe(tensor.dtype, tensor.shape), ' ', to_hex(hash.bytes()));
 }
 
 bool follow_devices(const NamedTensors& tensors) {

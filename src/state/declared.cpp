@@ -74,8 +74,10 @@ DeclaredTensor declare_tensor(std::string name, const TensorView& tensor,
                           {view.dtype, placement.global_shape, shards_of_flat(view, placement)});
   }
   if (placement.kind == Placement::Kind::sharded) {
-    return declare_tensor(std::move(name),
-                          {view.dtype, placement.global_shape, {{placement.offset, view}}});
+    check_shape(placement.global_shape);
+    DeclaredTensor declared{std::move(name), false, view.dtype, placement.global_shape};
+    add_shard(declared, {placement.offset, std::move(view)});
+    return declared;
   }
   DeclaredTensor declared{std::move(name), placement.kind == Placement::Kind::per_rank, view.dtype,
                           view.shape};
@@ -94,9 +96,10 @@ DeclaredTensor declare_tensor(std::string name, const ShardedTensor& tensor) {
 
 std::string storage_key(const TensorView& tensor) {
   Packer key;
-  key.put(reinterpret_cast<std::uintptr_t>(tensor.data)).put(tensor.dtype).put(tensor.shape);
+  key.reserve(32);
+  key.put(reinterpret_cast<std::uintptr_t>(tensor.data)).put(tensor.dtype).put_brief(tensor.shape);
   for (std::size_t d = 0; d < tensor.strides.size(); ++d) {
-    if (tensor.shape[d] > 1) key.put(tensor.strides[d]);
+    if (tensor.shape[d] > 1) key.put_brief(static_cast<std::uint64_t>(tensor.strides[d]));
   }
   return key.take();
 }

@@ -1,5 +1,6 @@
 #include "state/dtype.hpp"
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 #include <limits>
@@ -73,10 +74,12 @@ constexpr std::array table = {
     Traits{DType::float8_e5m3fnu, "float8_e5m3fnu", 1, scan_fnu},
 };
 
+static_assert(std::ranges::all_of(table, [](const Traits& traits) {
+  return &traits == &table.at(static_cast<std::size_t>(traits.dtype));
+}));
+
 const Traits& traits_of(DType dtype) {
-  for (const Traits& traits : table) {
-    if (traits.dtype == dtype) return traits;
-  }
+  if (static_cast<std::size_t>(dtype) < table.size()) return table[static_cast<std::size_t>(dtype)];
   throw UsageError(detail::cat("unknown element type ", static_cast<int>(dtype)));
 }
 

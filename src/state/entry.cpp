@@ -101,8 +101,15 @@ std::optional<std::string> Entry::stored_key() const {
 }
 
 std::string Entry::name() const {
-  const std::optional<std::string> key = stored_key();
-  return detail::escape(tracked_->name) + (key ? "/" + detail::escape(*key) : "");
+  std::string tracked = detail::escape(tracked_->name);
+  if (!key_) return tracked;
+  const std::string key = tracked_->options.map_key
+                              ? detail::escape(tracked_->options.map_key(*key_))
+                              : detail::escape(*key_);
+  std::string name;
+  name.reserve(tracked.size() + 1 + key.size());
+  name.append(tracked).append(1, '/').append(key);
+  return name;
 }
 
 void detail::keep_alive(const Entry& entry, std::shared_ptr<const void> object) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "state/declared.hpp"
 #include "state/strided.hpp"
 
 namespace relight::detail {
@@ -56,22 +57,43 @@ std::optional<Placement> placement_within(const TensorView& whole, Placement pla
 
 }  // namespace
 
-void Locator::add(std::string label, TensorView tensor, Placement placement) {
+bool Locator::Downwards::operator()(const Known& a, const Known& b) const {
+  if (a.tensor.data == b.tensor.data) return a.label < b.label;
+  return address_of(a.tensor) > address_of(b.tensor);
+}
+
+void Locator::add(std::string_view name, const std::optional<std::string>& key,
+                  const TensorView& tensor, const Placement& placement) {
   if (element_count(tensor.shape) == 0) return;
-  known_.push_back({std::move(label), std::move(tensor), std::move(placement)});
-  sorted_ = false;
+  notes_.put_brief(name).put(key.has_value());
+  if (key) notes_.put_brief(*key);
+  notes_.put(address_of(tensor))
+      .put(tensor.dtype)
+      .put_brief(tensor.shape)
+      .put_brief(tensor.strides);
+  notes_.put(placement.kind).put_brief(placement.global_shape).put_brief(placement.offset);
+  owners_.push_back(tensor.owner);
+}
+
+void Locator::read_notes() {
+  Unpacker in(notes_.bytes());
+  const auto shape = [&] { return in.get_brief_shape(); };
+  for (std::shared_ptr<void>& owner : owners_) {
+    std::string label(in.get_brief_text());
+    if (in.get<bool>()) label.append(".").append(in.get_brief_text());
+    known_.insert({std::move(label),
+                   checked({std::bit_cast<void*>(in.get<std::uintptr_t>()), in.get<DType>(),
+                            shape(), shape(), std::move(owner)}),
+                   {in.get<Placement::Kind>(), shape(), shape()}});
+  }
+  notes_.clear();
+  owners_.clear();
 }
 
 std::optional<Locator::Found> Locator::find(const TensorView& view) {
-  // The nearest start at or below the view's comes first, and is nearly always the one.
-  if (!std::exchange(sorted_, true)) {
-    std::ranges::sort(known_, [](const Known& a, const Known& b) {
-      if (a.tensor.data == b.tensor.data) return a.label < b.label;
-      return address_of(a.tensor) > address_of(b.tensor);
-    });
-  }
-  auto candidate = std::ranges::partition_point(
-      known_, [&](const Known& known) { return address_of(known.tensor) > address_of(view); });
+  read_notes();
+  // The first is nearly always the one.
+  auto candidate = known_.lower_bound({.tensor = {view.data}});
   for (auto alias = candidate;
        view.owner && alias != known_.end() && alias->tensor.data == view.data; ++alias) {
     if (alias->tensor.owner != view.owner) continue;

@@ -9,10 +9,12 @@ namespace relight::detail {
 std::string escape(std::string_view key) {
   if (key.empty()) return "%";
   if (key == ".") return "%2e";
+  const auto is_special = [](char byte) { return byte == '/' || byte == '%'; };
+  if (is_printable_ascii(key) && std::ranges::none_of(key, is_special)) return std::string(key);
   std::string escaped;
   escaped.reserve(key.size());
   while (!key.empty()) {
-    const std::size_t length = key[0] == '/' || key[0] == '%' ? 0 : printable_length(key);
+    const std::size_t length = is_special(key[0]) ? 0 : printable_length(key);
     if (length > 0) {
       escaped += key.substr(0, length);
     } else {
@@ -45,7 +47,8 @@ std::optional<std::string_view> key_part(std::string_view name) {
 }
 
 bool is_reserved(std::string_view name) {
-  return name.substr(0, name.find_first_of("./")) == reserved_name;
+  return name.starts_with(reserved_name) &&
+         name.substr(0, name.find_first_of("./")) == reserved_name;
 }
 
 bool is_record(std::string_view name) {

@@ -68,18 +68,25 @@ Strided Strided::in_memory(const TensorView& tensor) {
 }
 
 Strided Strided::in_file(std::uint64_t file_offset, DType dtype, const Shape& shape,
-                         const Box& box) {
+                         const Shape& offset, const Shape& extent) {
   // Not in a Shape: this runs several times for each of many small tensors.
   std::array<std::int64_t, most_dimensions> strides;
   std::int64_t first = 0;
   std::int64_t stride = 1;
   for (std::size_t d = shape.size(); d-- > 0; stride *= shape[d]) {
     strides[d] = stride;
-    first += box.offset[d] * stride;
+    first += offset[d] * stride;
   }
   const std::uint64_t start =
       file_offset + (static_cast<std::uint64_t>(first) * element_bytes(dtype));
-  return {static_cast<std::int64_t>(start), dtype, box.extent, strides};
+  return {static_cast<std::int64_t>(start), dtype, extent, strides};
+}
+
+Strided Strided::of_range(Range range) {
+  Strided one_run;
+  one_run.start_ = static_cast<std::int64_t>(range.begin);
+  one_run.run_bytes_ = range.size();
+  return one_run;
 }
 
 void Strided::pack(Packer& out) const {

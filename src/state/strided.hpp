@@ -25,9 +25,10 @@ class Strided {
  public:
   /// Offsets count from `tensor.data`.
   static Strided in_memory(const TensorView& tensor);
-  /// `box` of a row-major tensor that starts at `file_offset`.
+  /// A box of a row-major tensor that starts at `file_offset`.
   static Strided in_file(std::uint64_t file_offset, DType dtype, const Shape& shape,
-                         const Box& box);
+                         const Shape& offset, const Shape& extent);
+  static Strided of_range(Range range);
 
   void pack(Packer& out) const;
   static Strided unpack(Unpacker& in);

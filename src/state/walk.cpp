@@ -50,7 +50,7 @@ std::string Walk::claim(const Entry& entry) {
   if (name.size() > longest_name_bytes) {
     throw UsageError(cat("the name is longer than ", longest_name_bytes, " bytes"));
   }
-  if (!names_.insert(name).second) throw UsageError("two entries have this name");
+  if (!names_.insert(name).is_new) throw UsageError("two entries have this name");
   if (names_.size() > most_entries)
     throw UsageError(cat("a checkpoint holds at most ", most_entries, " entries"));
   return name;
@@ -62,10 +62,8 @@ void Walk::add_tensor(const Entry& entry, DeclaredTensor&& tensor) {
   sink_->tensor(std::move(tensor));
 }
 
-void Walk::remember(const Entry& entry, const TensorView& tensor, Placement placement) {
-  const std::optional<std::string> key = entry.stored_key();
-  locator_.add(entry.tracked_->name + (key ? "." + *key : ""), checked(tensor),
-               std::move(placement));
+void Walk::remember(const Entry& entry, const TensorView& tensor, const Placement& placement) {
+  locator_.add(entry.tracked_->name, entry.stored_key(), tensor, placement);
 }
 
 }  // namespace detail

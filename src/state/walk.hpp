@@ -5,9 +5,9 @@
 #include <optional>
 #include <span>
 #include <string>
-#include <unordered_set>
 #include <vector>
 
+#include "base/texts.hpp"
 #include "relight/state.hpp"
 #include "state/declared.hpp"
 #include "state/device.hpp"
@@ -103,7 +103,7 @@ class Walk {
 
   /// For a tensor that is not stored, so that `Entry::beside` still finds it.
   void name_only(const Entry& entry, const TensorView& tensor) {
-    remember(entry, tensor, entry.placement().value_or(Placement::replicated()));
+    remember(entry, checked(tensor), entry.placement().value_or(Placement::replicated()));
   }
 
   /// What the objects so far have said that exactness depends on.
@@ -118,10 +118,10 @@ class Walk {
   /// The entry's name, which nothing else may take afterwards.
   std::string claim(const Entry& entry);
   void add_tensor(const Entry& entry, DeclaredTensor&& tensor);
-  void remember(const Entry& entry, const TensorView& tensor, Placement placement);
+  void remember(const Entry& entry, const TensorView& tensor, const Placement& placement);
 
   Sink* sink_ = nullptr;
-  std::unordered_set<std::string> names_;
+  TextSet names_;
   std::map<std::string, Tracked> companions_;
   Locator locator_;
   std::vector<std::function<void()>> deferred_;

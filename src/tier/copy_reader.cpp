@@ -18,19 +18,20 @@ class CopyMedium final : public Medium {
   [[nodiscard]] Io io() const override { return Io::gather; }
 
   void move(Transfer& transfer) override {
-    const auto stripe_of = [](const Window& window) {
-      return window.file_range().begin / window_bytes;
-    };
-    const auto read_own = [&](std::span<const Window> /*round*/, const Window* own, char* bytes,
-                              Outcome& outcome) {
+    // A window is a stripe.
+    const auto read_own = [&](const Window* own, char* bytes, Outcome& outcome) {
       if (own == nullptr) return;
-      const std::uint64_t stripe = stripe_of(*own);
-      outcome.attempt([&] { copy_.part_with(stripe).read(stripe, own->file_range(), bytes); });
+      const Range range{own->parts.front().file_range.begin, own->parts.back().file_range.end};
+      outcome.attempt([&] {
+        copy_.part_with(own->number).read(own->number, range, bytes + (range.begin - own->start()));
+      });
     };
-    const Aggregators readers{static_cast<std::size_t>(group_.size()), [&](const Window& window) {
-                                return copy_.reader_of(stripe_of(window));
-                              }};
-    move_aggregated(group_, readers, read_own, nullptr, transfer);
+    Aggregators readers = Aggregators::all_ranks(group_);
+    readers.choose = [&](std::uint64_t stripe) {
+      return static_cast<int>(copy_.reader_of(stripe));
+    };
+    const WindowPlan plan(group_, readers, transfer.regions(), transfer.pieces());
+    move_aggregated(group_, plan, read_own, transfer);
   }
 
  private:

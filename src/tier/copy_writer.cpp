@@ -49,8 +49,9 @@ class StripeWriter final : public Writer {
     crcs_[part] ^= sparse_crc(bytes, spread_.part_bytes(part) - end);
     const std::uint64_t address = (stripe * address_step) + (offset - (stripe * window_bytes));
     const auto store_on = [&](std::size_t host) {
-      host == hosts_.own ? write_here(address, bytes)
-                         : forward(hosts_.mover(host, spread_.place_of(stripe)), address, bytes);
+      host == hosts_.own
+          ? write_here(address, bytes)
+          : forward(static_cast<int>(hosts_.mover(host, spread_.place_of(stripe))), address, bytes);
     };
     store_on(part);
     if (hosts_.partner_of(part) != part) store_on(hosts_.partner_of(part));
@@ -110,10 +111,10 @@ class CopyDestination final : public Destination, public Medium {
   [[nodiscard]] Group& group() const override { return *group_; }
   [[nodiscard]] Io io() const override { return Io::direct; }
   void move(Transfer& transfer) override {
-    write_through(*group_, {static_cast<std::size_t>(group_->size())}, *writer_, transfer);
+    write_through(*group_, {Aggregators::all_ranks(*group_)}, *writer_, transfer);
   }
 
-  void complete(std::span<const std::uint32_t> /*crcs*/, const Phase& /*phase*/) override {}
+  void complete(const Phase& /*phase*/) override {}
 
   void commit(const CommitHooks& hooks) override {
     Outcome outcome;

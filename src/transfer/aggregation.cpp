@@ -9,11 +9,18 @@
 namespace relight::detail {
 namespace {
 
-/// The most that a rank sends or receives in one exchange, unless a single window has more.
-constexpr std::uint64_t round_budget_bytes = 32 << 20;
 constexpr std::size_t crc_bytes = sizeof(std::uint32_t);
 
-/// Calls `visit(layout in the file, positions)` for each slice that `list_slices` wrote.
+/// This rank's errands with one aggregator in one round.
+struct Order {
+  int aggregator;
+  std::span<const Errand> errands;
+  /// Where their bytes lie in the file.
+  std::string list{};
+  std::uint64_t bytes = 0;
+};
+
+/// Calls `visit(layout in the file, positions)` for each slice of an order's list.
 template <class Visit>
 void for_each_listed(std::string_view list, Visit visit) {
   for (Unpacker in(list); !in.done();) {
@@ -22,216 +29,180 @@ void for_each_listed(std::string_view list, Visit visit) {
   }
 }
 
+const Parcel* parcel_from(std::span<const Parcel> parcels, int peer) {
+  const auto found = std::ranges::lower_bound(parcels, peer, {}, &Parcel::peer);
+  return found != parcels.end() && found->peer == peer ? &*found : nullptr;
+}
+
 class Aggregation {
  public:
-  Aggregation(Group& group, const Aggregators& aggregators, const MoveWindows& move_windows,
-              const Announce& announce, Transfer& transfer)
-      : group_(group),
-        aggregators_(aggregators),
-        move_windows_(move_windows),
-        announce_(announce),
-        transfer_(transfer),
-        windows_(plan_windows(transfer.regions(), transfer.pieces())) {}
+  Aggregation(Group& group, Transfer& transfer) : group_(group), transfer_(transfer) {}
 
-  void run() {
-    if (windows_.empty()) return;
+  void run(const WindowPlan& plan, const MoveWindows& move_windows) {
+    if (plan.rounds() == 0) return;
     on_all(group_, [&] {
-      window_bytes_ = window_.reserve(window_bytes + largest_element_bytes);
-      for (std::size_t i = 0; announce_ && i < windows_.size(); ++i) {
-        if (owner_of(i) == self_) announce_(windows_[i]);
-      }
+      if (!plan.windows().empty())
+        window_bytes_ = window_.reserve(window_bytes + largest_element_bytes);
     });
-    const std::size_t per_round = choose_windows_per_round();
-    for (std::size_t next = 0, round = 1; next < windows_.size(); ++round) {
-      const std::size_t first = next;
-      std::vector<const Window*> by_owner(ranks_);
-      do {
-        by_owner[owner_of(next)] = &windows_[next];
-        ++next;
-      } while (next < windows_.size() && next % per_round != 0 &&
-               by_owner[owner_of(next)] == nullptr);
-      const auto windows = std::span(windows_).subspan(first, next - first);
-      if (transfer_.writing()) collect(by_owner);
-      move_windows_(windows, by_owner[self_], window_bytes_, outcome_);
-      if (by_owner[self_] != nullptr) transfer_.note_window(*by_owner[self_], window_bytes_);
-      if (!transfer_.writing()) distribute(by_owner);
+    for (std::uint32_t round = 0; round < plan.rounds(); ++round) {
+      const std::vector<Order> orders = list_orders(plan.errands_in(round));
+      const Window* window = plan.window_in(round);
+      if (transfer_.writing()) collect(orders, window);
+      move_windows(window, window_bytes_, outcome_);
+      if (window != nullptr)
+        outcome_.attempt([&] { transfer_.note_window(*window, window_bytes_); });
+      if (!transfer_.writing()) distribute(orders, window);
       // Not every round, so that ranks can pack the next while an aggregator still writes.
-      if (round % 64 == 0) outcome_.agree(group_);
+      if (round % 64 == 63) outcome_.agree(group_);
     }
     outcome_.attempt([&] { copier_.finish(); });
     outcome_.agree(group_);
   }
 
  private:
-  using Round = std::span<const Window* const>;
-
-  [[nodiscard]] std::size_t owner_of(std::size_t window) const {
-    return aggregators_.choose ? aggregators_.choose(windows_[window])
-                               : window % aggregators_.count;
-  }
-
   /// A message ends in its own CRC, so that the file's checksums vouch for each holder's copy too.
-  [[nodiscard]] std::string_view close_message(char* begin, char* end, std::size_t receiver) const {
+  [[nodiscard]] Parcel close_message(char* begin, char* end, int receiver) const {
     const auto size = static_cast<std::size_t>(end - begin);
-    if (receiver == self_) return {begin, size};
+    if (receiver == group_.rank()) return {receiver, {begin, size}};
     const std::uint32_t crc = crc32({begin, size});
     std::memcpy(end, &crc, crc_bytes);
-    return {begin, size + crc_bytes};
+    return {receiver, {begin, size + crc_bytes}};
   }
 
-  [[nodiscard]] std::string_view open_message(std::string_view message, std::size_t sender) const {
-    if (sender == self_) return message;
-    const std::string_view body = message.substr(0, message.size() - crc_bytes);
-    if (Unpacker(message.substr(body.size())).get<std::uint32_t>() != crc32(body)) {
-      throw IoError(cat("bytes from rank ", sender, " changed on their way"));
+  [[nodiscard]] std::string_view open_message(const Parcel& parcel) const {
+    if (parcel.peer == group_.rank()) return parcel.bytes;
+    const std::string_view body = parcel.bytes.substr(0, parcel.bytes.size() - crc_bytes);
+    if (Unpacker(parcel.bytes.substr(body.size())).get<std::uint32_t>() != crc32(body)) {
+      throw IoError(cat("bytes from rank ", parcel.peer, " changed on their way"));
     }
     return body;
   }
 
-  /// One window for every aggregator, unless some rank holds too much of them.
-  std::size_t choose_windows_per_round() {
-    std::vector<std::uint64_t> peaks;
-    for (std::size_t count = aggregators_.count; count > 1; count /= 2) {
-      peaks.push_back(peak_round_bytes(windows_, count));
-    }
-    group_.all_reduce(peaks, Group::Reduction::max);
-    std::size_t count = aggregators_.count;
-    for (std::size_t i = 0; i < peaks.size() && peaks[i] > round_budget_bytes; ++i) count /= 2;
-    return count;
+  [[nodiscard]] const TensorView& memory_of(const Errand& errand) const {
+    return transfer_.pieces()[errand.slice.piece].memory();
   }
 
-  /// By aggregator, where this rank's slices lie in the file.
-  [[nodiscard]] std::vector<std::string> list_slices(Round round) const {
-    std::vector<std::string> lists(ranks_);
-    for (std::size_t owner = 0; owner < ranks_; ++owner) {
-      if (round[owner] == nullptr) continue;
+  [[nodiscard]] std::vector<Order> list_orders(std::span<const Errand> errands) const {
+    std::vector<Order> orders;
+    while (!errands.empty()) {
+      const int aggregator = errands.front().aggregator;
+      Order order{aggregator,
+                  std::ranges::equal_range(errands, aggregator, {}, &Errand::aggregator)};
       Packer list;
-      for (const Slice& slice : round[owner]->slices) {
-        const Piece& piece = transfer_.pieces()[slice.piece];
+      for (const Errand& errand : order.errands) {
+        const Piece& piece = transfer_.pieces()[errand.slice.piece];
         piece.in_file(transfer_.region_of(piece)).pack(list);
-        list.put(slice.positions.begin).put(slice.positions.end);
+        list.put(errand.slice.positions.begin).put(errand.slice.positions.end);
+        order.bytes += errand.slice.positions.size();
       }
-      lists[owner] = list.take();
+      order.list = list.take();
+      errands = errands.subspan(order.errands.size());
+      orders.push_back(std::move(order));
     }
-    return lists;
+    return orders;
   }
 
-  std::vector<std::string_view> exchange_lists(const std::vector<std::string>& lists) {
-    return group_.exchange(std::vector<std::string_view>(lists.begin(), lists.end()), lists_in_);
+  std::vector<Parcel> exchange_lists(std::span<const Order> orders) {
+    std::vector<Parcel> lists;
+    for (const Order& order : orders) lists.push_back({order.aggregator, order.list});
+    return group_.exchange(lists, lists_in_);
   }
 
-  void collect(Round round) {
-    const std::vector<std::string> own_lists = list_slices(round);
-    std::vector<std::string_view> outgoing(ranks_);
-    outcome_.attempt([&] { outgoing = pack_slices(round); });
-    const std::vector<std::string_view> lists = exchange_lists(own_lists);
-    const std::vector<std::string_view> incoming = group_.exchange(outgoing, bytes_in_);
-    if (const Window* window = round[self_]) {
-      outcome_.attempt([&] { assemble(*window, lists, incoming); });
-    }
+  void collect(std::span<const Order> orders, const Window* window) {
+    std::vector<Parcel> outgoing;
+    outcome_.attempt([&] { outgoing = pack_slices(orders); });
+    const std::vector<Parcel> lists = exchange_lists(orders);
+    const std::vector<Parcel> incoming = group_.exchange(outgoing, bytes_in_);
+    if (window != nullptr) outcome_.attempt([&] { assemble(*window, lists, incoming); });
   }
 
-  std::vector<std::string_view> pack_slices(Round round) {
+  std::vector<Parcel> pack_slices(std::span<const Order> orders) {
     std::uint64_t total = 0;
-    for (const Window* window : round)
-      total += window != nullptr ? window->slice_bytes + crc_bytes : 0;
+    for (const Order& order : orders) total += order.bytes + crc_bytes;
     char* next = bytes_out_.reserve(total);
-    std::vector<std::string_view> messages(ranks_);
-    for (std::size_t owner = 0; owner < ranks_; ++owner) {
-      if (round[owner] == nullptr || round[owner]->slices.empty()) continue;
+    std::vector<Parcel> messages;
+    for (const Order& order : orders) {
       char* begin = next;
-      for (const Slice& slice : round[owner]->slices) {
-        TensorBytes(transfer_.pieces()[slice.piece].memory)
-            .copy_out(slice.positions, next, &copier_);
-        next += slice.positions.size();
+      for (const Errand& errand : order.errands) {
+        TensorBytes(memory_of(errand)).copy_out(errand.slice.positions, next, &copier_);
+        next += errand.slice.positions.size();
       }
       copier_.finish();
-      for (const char* packed = begin; const Slice& slice : round[owner]->slices) {
-        transfer_.note_elements(slice.piece, {packed, slice.positions.size()});
-        packed += slice.positions.size();
+      for (const char* packed = begin; const Errand& errand : order.errands) {
+        transfer_.note_elements(errand.slice.piece, {packed, errand.slice.positions.size()});
+        packed += errand.slice.positions.size();
       }
-      messages[owner] = close_message(begin, next, owner);
+      messages.push_back(close_message(begin, next, order.aggregator));
       next += crc_bytes;
     }
     return messages;
   }
 
-  void assemble(const Window& window, std::span<const std::string_view> lists,
-                std::span<const std::string_view> messages) {
-    for (std::size_t sender = 0; sender < ranks_; ++sender) {
-      if (lists[sender].empty()) continue;
+  void assemble(const Window& window, std::span<const Parcel> lists,
+                std::span<const Parcel> messages) {
+    for (const Parcel& list : lists) {
+      const Parcel* message = parcel_from(messages, list.peer);
       // The sender has failed, and will say why.
-      if (messages[sender].empty()) return;
-      Unpacker in(open_message(messages[sender], sender));
-      for_each_listed(lists[sender], [&](const Strided& layout, Range positions) {
-        layout.scatter(positions, in.take(positions.size()).data(), window_bytes_,
-                       window.file_range().begin);
+      if (message == nullptr) return;
+      Unpacker in(open_message(*message));
+      for_each_listed(list.bytes, [&](const Strided& layout, Range positions) {
+        layout.scatter(positions, in.take(positions.size()).data(), window_bytes_, window.start());
       });
     }
   }
 
-  void distribute(Round round) {
-    const std::vector<std::string> own_lists = list_slices(round);
-    const std::vector<std::string_view> requests = exchange_lists(own_lists);
-    const Window* window = round[self_];
-
+  void distribute(std::span<const Order> orders, const Window* window) {
+    const std::vector<Parcel> requests = exchange_lists(orders);
     // Many ranks may want the same bytes, so the replies can take several exchanges.
-    std::size_t served = window != nullptr ? 0 : ranks_;
+    std::span<const Parcel> waiting = requests;
     do {
-      std::vector<std::string_view> outgoing(ranks_);
-      if (served < ranks_)
-        outcome_.attempt([&] { outgoing = pack_replies(*window, requests, served); });
-      const std::vector<std::string_view> replies = group_.exchange(outgoing, bytes_in_);
-      outcome_.attempt([&] { unpack_replies(round, replies); });
-    } while (group_.any(served < ranks_ && !outcome_.failed()));
+      std::vector<Parcel> outgoing;
+      if (window != nullptr) outcome_.attempt([&] { outgoing = pack_replies(*window, waiting); });
+      const std::vector<Parcel> replies = group_.exchange(outgoing, bytes_in_);
+      outcome_.attempt([&] { unpack_replies(orders, replies); });
+    } while (group_.any(window != nullptr && !waiting.empty() && !outcome_.failed()));
   }
 
-  /// Serves the ranks from `served` on until the budget is spent, and advances it.
-  std::vector<std::string_view> pack_replies(const Window& window,
-                                             std::span<const std::string_view> requests,
-                                             std::size_t& served) {
-    const std::size_t first = served;
+  /// Serves requests until the budget is spent, and takes them off `waiting`.
+  std::vector<Parcel> pack_replies(const Window& window, std::span<const Parcel>& waiting) {
+    std::size_t served = 0;
     std::uint64_t total = 0;
-    for (; served < ranks_ && total < round_budget_bytes; ++served) {
-      for_each_listed(requests[served],
+    for (; served < waiting.size() && total < round_budget_bytes; ++served) {
+      for_each_listed(waiting[served].bytes,
                       [&](const Strided&, Range wanted) { total += wanted.size(); });
       total += crc_bytes;
     }
 
     char* next = bytes_out_.reserve(total);
-    std::vector<std::string_view> replies(ranks_);
-    for (std::size_t rank = first; rank < served; ++rank) {
-      if (requests[rank].empty()) continue;
+    std::vector<Parcel> replies;
+    for (const Parcel& request : waiting.first(served)) {
       char* begin = next;
-      for_each_listed(requests[rank], [&](const Strided& layout, Range positions) {
-        layout.gather(positions, window_bytes_, next, window.file_range().begin);
+      for_each_listed(request.bytes, [&](const Strided& layout, Range positions) {
+        layout.gather(positions, window_bytes_, next, window.start());
         next += positions.size();
       });
-      replies[rank] = close_message(begin, next, rank);
+      replies.push_back(close_message(begin, next, request.peer));
       next += crc_bytes;
     }
+    waiting = waiting.subspan(served);
     return replies;
   }
 
-  void unpack_replies(Round round, std::span<const std::string_view> replies) {
-    for (std::size_t owner = 0; owner < ranks_; ++owner) {
-      if (replies[owner].empty()) continue;
-      Unpacker in(open_message(replies[owner], owner));
-      for (const Slice& slice : round[owner]->slices) {
-        TensorBytes(transfer_.pieces()[slice.piece].memory)
-            .copy_in(slice.positions, in.take(slice.positions.size()).data(), &copier_);
+  void unpack_replies(std::span<const Order> orders, std::span<const Parcel> replies) {
+    for (const Order& order : orders) {
+      const Parcel* reply = parcel_from(replies, order.aggregator);
+      if (reply == nullptr) continue;
+      Unpacker in(open_message(*reply));
+      for (const Errand& errand : order.errands) {
+        const Range positions = errand.slice.positions;
+        TensorBytes(memory_of(errand))
+            .copy_in(positions, in.take(positions.size()).data(), &copier_);
       }
     }
   }
 
   Group& group_;
-  std::size_t ranks_ = static_cast<std::size_t>(group_.size());
-  std::size_t self_ = static_cast<std::size_t>(group_.rank());
-  const Aggregators& aggregators_;
-  const MoveWindows& move_windows_;
-  const Announce& announce_;
   Transfer& transfer_;
-  std::vector<Window> windows_;
   Outcome outcome_;
   Buffer window_;
   char* window_bytes_ = nullptr;
@@ -243,9 +214,9 @@ class Aggregation {
 
 }  // namespace
 
-void move_aggregated(Group& group, const Aggregators& aggregators, const MoveWindows& move_windows,
-                     const Announce& announce, Transfer& transfer) {
-  Aggregation(group, aggregators, move_windows, announce, transfer).run();
+void move_aggregated(Group& group, const WindowPlan& plan, const MoveWindows& move_windows,
+                     Transfer& transfer) {
+  Aggregation(group, transfer).run(plan, move_windows);
 }
 
 }  // namespace relight::detail

@@ -14,8 +14,8 @@ class CollectiveIo {
 
   /// Moves each region by its route, in collective calls. Does not sync. Failures are
   /// thrown on every rank, and a hang ends the process.
-  virtual void move(Group& group, std::size_t aggregators, const File& file, const IoTuning& tuning,
-                    Transfer& transfer) const = 0;
+  virtual void move(Group& group, const Aggregators& aggregators, const File& file,
+                    const IoTuning& tuning, Transfer& transfer) const = 0;
   /// Throws UsageError for a hint that MPI would refuse.
   virtual void check_hints(const IoTuning& tuning) const = 0;
 };

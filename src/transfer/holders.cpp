@@ -25,7 +25,8 @@ Holders::Holders(std::span<const Box> boxes) {
 
 Grain Holders::grain(DType dtype, const Shape& shape) const {
   std::uint64_t runs = 0;
-  for (const Box& box : distinct) runs += Strided::in_file(0, dtype, shape, box).run_count();
+  for (const Box& box : distinct)
+    runs += Strided::in_file(0, dtype, shape, box.offset, box.extent).run_count();
   return grain_of(byte_count(dtype, shape), runs, distinct.size());
 }
 
@@ -35,10 +36,10 @@ Grain grain_of(std::uint64_t bytes, std::uint64_t runs, std::uint64_t boxes) {
   return runs == boxes ? Grain::small : Grain::strided;
 }
 
-void pack_box(Packer& out, const Box& box) { out.put(box.offset).put(box.extent); }
-
-Box unpack_box(Unpacker& in) {
-  return {in.get_vector<std::int64_t>(), in.get_vector<std::int64_t>()};
+void pack_box(Packer& out, const Shape& offset, const Shape& extent) {
+  out.put_brief(offset).put_brief(extent);
 }
+
+Box unpack_box(Unpacker& in) { return {in.get_brief_shape(), in.get_brief_shape()}; }
 
 }  // namespace relight::detail

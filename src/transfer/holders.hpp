@@ -15,6 +15,9 @@ struct Holding {
   std::uint32_t holder = 0;
   std::uint32_t holders = 1;
 
+  /// One hold on each tensor is.
+  [[nodiscard]] bool is_first() const { return box == 0 && holder == 0; }
+
   void pack(Packer& out) const { out.put(box).put(holder).put(holders); }
   static Holding unpack(Unpacker& in) {
     return {in.get<std::uint32_t>(), in.get<std::uint32_t>(), in.get<std::uint32_t>()};
@@ -45,7 +48,7 @@ struct Holders {
 /// Of `bytes` that lie in so many runs, and in so many boxes.
 Grain grain_of(std::uint64_t bytes, std::uint64_t runs, std::uint64_t boxes);
 
-void pack_box(Packer& out, const Box& box);
+void pack_box(Packer& out, const Shape& offset, const Shape& extent);
 Box unpack_box(Unpacker& in);
 
 }  // namespace relight::detail

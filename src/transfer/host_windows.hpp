@@ -1,15 +1,13 @@
 #pragma once
 
-#include "comm/group.hpp"
-#include "store/file.hpp"
-#include "transfer/transfer.hpp"
+#include "transfer/aggregation.hpp"
 
 namespace relight::detail {
 
-/// Reads the aggregated regions for ranks that share a host and all have the file. They take their
-/// bytes straight from each other's windows, which spares three copies. Collective. Returns false,
+/// Reads the aggregated regions for ranks that share a host. They take their bytes
+/// straight from each other's windows, which spares three copies. Collective. Returns false,
 /// having done nothing, where that is impossible or does not pay.
-bool read_through_host_memory(Group& group, std::optional<int> threads, const File& file,
+bool read_through_host_memory(Group& group, const WindowPlan& plan, const MoveWindows& read,
                               Transfer& transfer);
 
 }  // namespace relight::detail

@@ -25,13 +25,13 @@ void PageWriter::write_here(std::uint64_t offset, std::string_view bytes) const 
   file_->start_writeback(offset, bytes.size());
 }
 
-std::size_t PageWriter::owner_of(std::uint64_t offset) const {
+int PageWriter::owner_of(std::uint64_t offset) const {
   const std::uint64_t first = offset - (offset % paging_.page_bytes);
   const auto next = std::ranges::upper_bound(paging_.metadata, first, {}, &Range::end);
   if (next != paging_.metadata.end() && next->begin < first + paging_.page_bytes) return 0;
   const std::uint64_t window = offset / std::max(window_bytes, paging_.page_bytes);
   // The second term keeps shards that lie a whole turn apart from meeting at one owner.
-  return (window + (window / ranks())) % ranks();
+  return owners_[(window + (window / owners_.size())) % owners_.size()];
 }
 
 }  // namespace relight::detail

@@ -9,7 +9,22 @@ std::uint64_t round_up(std::uint64_t number, std::uint64_t unit) {
   return (number + unit - 1) / unit * unit;
 }
 
-/// The part of a region that belongs to the window of this number.
+/// A whole number of the largest slabs that fit, so that nearly every chunk is one box.
+std::uint64_t chunk_elements(DType dtype, const Shape& extent, std::uint32_t sharers) {
+  constexpr std::uint64_t least_bytes = 1 << 20;
+  constexpr std::uint64_t most_bytes = 32 << 20;
+  const std::uint64_t share = (byte_count(dtype, extent) + sharers - 1) / sharers;
+  const std::uint64_t bytes = std::clamp(share, least_bytes, most_bytes);
+  const std::uint64_t elements = round_up(bytes, largest_element_bytes) / element_bytes(dtype);
+  for (const std::int64_t stride : row_major_strides(extent)) {
+    const auto slab = static_cast<std::uint64_t>(stride);
+    if (slab <= elements) return elements / slab * slab;
+  }
+  return elements;
+}
+
+}  // namespace
+
 Range part_in_window(Range region, std::uint64_t window) {
   const auto cut = [&](std::uint64_t offset) {
     if (offset <= region.begin) return region.begin;
@@ -19,27 +34,9 @@ Range part_in_window(Range region, std::uint64_t window) {
   return {cut(window * window_bytes), cut((window + 1) * window_bytes)};
 }
 
-/// A whole number of the largest slabs that fit, so that nearly every chunk is one box.
-std::uint64_t chunk_elements(const Piece& piece, const Region& region) {
-  constexpr std::uint64_t least_bytes = 1 << 20;
-  constexpr std::uint64_t most_bytes = 32 << 20;
-  const std::uint64_t share =
-      (byte_count(region.dtype, piece.box.extent) + piece.sharers - 1) / piece.sharers;
-  const std::uint64_t bytes = std::clamp(share, least_bytes, most_bytes);
-  const std::uint64_t elements =
-      round_up(bytes, largest_element_bytes) / element_bytes(region.dtype);
-  for (const std::int64_t stride : row_major_strides(piece.box.extent)) {
-    const auto slab = static_cast<std::uint64_t>(stride);
-    if (slab <= elements) return elements / slab * slab;
-  }
-  return elements;
-}
-
-}  // namespace
-
 void for_each_window(const Piece& piece, const Region& region, const WindowVisitor& visit) {
   const Strided layout = piece.in_file(region);
-  const Range range = region.file_range();
+  const Range range = region.file_range;
   for (std::uint64_t position = 0; position < layout.size();) {
     const auto offset = static_cast<std::uint64_t>(layout.offset_at(position));
     std::uint64_t window = offset / window_bytes;
@@ -55,8 +52,8 @@ std::vector<Slice> plan_own_slices(std::span<const Region> regions, std::span<co
   for (std::size_t i = 0; i < pieces.size(); ++i) {
     if (regions[pieces[i].region].route == Route::in_place) order.push_back(i);
   }
-  std::ranges::stable_sort(order, {},
-                           [&](std::size_t i) { return regions[pieces[i].region].file_offset; });
+  std::ranges::stable_sort(
+      order, {}, [&](std::size_t i) { return regions[pieces[i].region].file_range.begin; });
 
   std::vector<Slice> slices;
   for (const std::size_t i : order) {
@@ -68,76 +65,16 @@ std::vector<Slice> plan_own_slices(std::span<const Region> regions, std::span<co
   return slices;
 }
 
-std::vector<Range> Window::extents() const {
-  std::vector<Range> joined;
-  for (const Part& part : parts) {
-    if (!joined.empty() && joined.back().end == part.file_range.begin) {
-      joined.back().end = part.file_range.end;
-    } else {
-      joined.push_back(part.file_range);
-    }
-  }
-  return joined;
-}
-
-std::vector<Window> plan_windows(std::span<const Region> regions, std::span<const Piece> pieces) {
-  std::vector<std::size_t> aggregated;
-  for (std::size_t i = 0; i < regions.size(); ++i) {
-    if (regions[i].route == Route::aggregated) aggregated.push_back(i);
-  }
-  std::ranges::stable_sort(aggregated, {}, [&](std::size_t i) { return regions[i].file_offset; });
-
-  std::vector<Window> windows;
-  std::vector<std::uint64_t> numbers;
-  for (const std::size_t i : aggregated) {
-    const Range range = regions[i].file_range();
-    for (std::uint64_t number = range.begin / window_bytes; number * window_bytes < range.end;
-         ++number) {
-      const Range part = part_in_window(range, number);
-      if (part.size() == 0) continue;
-      if (numbers.empty() || numbers.back() != number) {
-        numbers.push_back(number);
-        windows.emplace_back();
-      }
-      windows.back().parts.push_back({i, part});
-    }
-  }
-
-  for (std::size_t i = 0; i < pieces.size(); ++i) {
-    const Piece& piece = pieces[i];
-    if (regions[piece.region].route != Route::aggregated) continue;
-    for_each_window(piece, regions[piece.region], [&](std::uint64_t number, Range positions) {
-      const auto at =
-          static_cast<std::size_t>(std::ranges::lower_bound(numbers, number) - numbers.begin());
-      // If all ranks hold the box, this picks the aggregator itself, and nothing travels.
-      if (at % piece.sharers != piece.share) return;
-      windows[at].slices.push_back({i, positions});
-      windows[at].slice_bytes += positions.size();
-    });
-  }
-  return windows;
-}
-
-std::uint64_t peak_round_bytes(std::span<const Window> windows, std::size_t windows_per_round) {
-  std::uint64_t peak = 0;
-  std::uint64_t round = 0;
-  for (std::size_t i = 0; i < windows.size(); ++i) {
-    if (i % windows_per_round == 0) round = 0;
-    round += windows[i].slice_bytes;
-    peak = std::max(peak, round);
-  }
-  return peak;
-}
-
 std::vector<Chunk> plan_chunks(std::size_t index, const Piece& piece, const Region& region) {
-  const std::uint64_t step = chunk_elements(piece, region);
-  const std::uint64_t total = element_count(piece.box.extent);
+  const Box whole = piece.box(region);
+  const std::uint64_t step = chunk_elements(region.dtype, whole.extent, piece.sharers);
+  const std::uint64_t total = element_count(whole.extent);
   std::vector<Chunk> chunks;
   for (std::uint64_t first = piece.share * step; first < total; first += piece.sharers * step) {
     std::uint64_t position = first * element_bytes(region.dtype);
-    for (Box& box : boxes_of_range(piece.box.extent, first, std::min(step, total - first))) {
+    for (Box& box : boxes_of_range(whole.extent, first, std::min(step, total - first))) {
       for (std::size_t d = 0; d < box.offset.size(); ++d) {
-        box.offset[d] += piece.box.offset[d] + (d == 0 ? region.dataset_offset : 0);
+        box.offset[d] += whole.offset[d] + (d == 0 ? region.dataset_offset : 0);
       }
       const Range positions{position, position + byte_count(region.dtype, box.extent)};
       chunks.push_back({{index, positions}, std::move(box)});

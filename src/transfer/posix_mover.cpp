@@ -24,7 +24,7 @@ struct Scratch {
 void write_slice(Writer& writer, Transfer& transfer, const Slice& slice, Scratch& scratch) {
   const Piece& piece = transfer.pieces()[slice.piece];
   const Strided layout = piece.in_file(transfer.region_of(piece));
-  std::string_view bytes = TensorBytes(piece.memory).read(slice.positions, scratch.staging);
+  std::string_view bytes = TensorBytes(piece.memory()).read(slice.positions, scratch.staging);
   transfer.note_piece(slice.piece, layout, slice.positions, bytes.data());
   layout.for_each_run(slice.positions, [&](std::int64_t offset, std::uint64_t size) {
     writer.write(static_cast<std::uint64_t>(offset), bytes.substr(0, size));
@@ -35,9 +35,9 @@ void write_slice(Writer& writer, Transfer& transfer, const Slice& slice, Scratch
 void read_slice(Reader& reader, Transfer& transfer, const Slice& slice, Scratch& scratch) {
   const Piece& piece = transfer.pieces()[slice.piece];
   const Strided layout = piece.in_file(transfer.region_of(piece));
-  const TensorBytes memory(piece.memory);
+  const TensorBytes memory(piece.memory());
   // A transposed tensor is filled many rows at a time, and its rows may be long.
-  const bool is_strided = !piece.memory.device && memory.in_place(slice.positions) == nullptr;
+  const bool is_strided = !piece.memory().device && memory.in_place(slice.positions) == nullptr;
   for_each_block(slice.positions, is_strided ? slice.positions.size() : read_block_bytes,
                  [&](Range positions) {
                    const auto read = [&](char* bytes) {
@@ -63,19 +63,19 @@ std::span<const Slice> share_out(std::span<const Slice> slices, int threads, Tra
   return slices.subspan(std::min(next.load(), slices.size()));
 }
 
-void write_windows(Group& group, std::size_t aggregators, Writer& writer, Transfer& transfer) {
-  const auto write_own = [&](std::span<const Window> /*round*/, const Window* own, char* bytes,
-                             Outcome& outcome) {
+void write_windows(Group& group, const Aggregators& aggregators, Writer& writer,
+                   Transfer& transfer) {
+  const auto write_own = [&](const Window* own, char* bytes, Outcome& outcome) {
     // Now, while the ranks have just met and none waits for another's write.
     writer.flush_if_any_is_full(outcome);
     if (own == nullptr) return;
     outcome.attempt([&] {
       for (const Range& extent : own->extents())
-        writer.write(extent.begin,
-                     {bytes + (extent.begin - own->file_range().begin), extent.size()});
+        writer.write(extent.begin, {bytes + (extent.begin - own->start()), extent.size()});
     });
   };
-  move_aggregated(group, {aggregators}, write_own, nullptr, transfer);
+  const WindowPlan plan(group, aggregators, transfer.regions(), transfer.pieces());
+  move_aggregated(group, plan, write_own, transfer);
 }
 
 /// Only the pieces that no other rank wants.
@@ -94,22 +94,24 @@ void read_in_place(std::optional<int> threads, const File& file, Transfer& trans
 }
 
 void read_windows(Group& group, const PosixMovers& movers, const File* file, Transfer& transfer) {
-  if (movers.all_on_one_host && read_through_host_memory(group, movers.threads, *file, transfer))
-    return;
+  const WindowPlan plan(group, movers.aggregators, transfer.regions(), transfer.pieces());
+  if (plan.rounds() == 0) return;
   std::optional<Reader> reader;
-  const auto announce = [&](const Window& window) {
-    if (!reader) reader.emplace(*file, movers.threads);
-    for (const Range& extent : window.extents()) reader->announce(extent);
-  };
-  const auto read_own = [&](std::span<const Window> /*round*/, const Window* own, char* bytes,
-                            Outcome& outcome) {
+  on_all(group, [&] {
+    if (!plan.windows().empty()) reader.emplace(*file, movers.threads);
+    for (const Window& window : plan.windows()) {
+      for (const Range& extent : window.extents()) reader->announce(extent);
+    }
+  });
+  const auto read_own = [&](const Window* own, char* bytes, Outcome& outcome) {
     if (own == nullptr || !reader) return;
     outcome.attempt([&] {
       for (const Range& extent : own->extents())
-        reader->read(extent, bytes + (extent.begin - own->file_range().begin));
+        reader->read(extent, bytes + (extent.begin - own->start()));
     });
   };
-  move_aggregated(group, {movers.aggregators}, read_own, announce, transfer);
+  if (!movers.all_on_one_host || !read_through_host_memory(group, plan, read_own, transfer))
+    move_aggregated(group, plan, read_own, transfer);
 }
 
 }  // namespace
@@ -119,7 +121,7 @@ void write_through(Group& group, const PosixMovers& movers, Writer& writer, Tran
 
   // One thread then waits for the device while the other checksums and writes.
   const bool from_device = std::ranges::any_of(
-      transfer.pieces(), [](const Piece& piece) { return piece.memory.device != nullptr; });
+      transfer.pieces(), [](const Piece& piece) { return piece.memory().device != nullptr; });
   const auto write = [&](Transfer& part, const Slice& slice, Scratch& scratch) {
     group.throw_if_abandoned();
     write_slice(writer, part, slice, scratch);
@@ -140,12 +142,13 @@ void write_through(Group& group, const PosixMovers& movers, Writer& writer, Tran
 void move_with_posix(Group& group, const PosixMovers& movers, const File* file,
                      Transfer& transfer) {
   if (transfer.writing()) {
-    PageWriter writer(group, file, movers.paging);
+    PageWriter writer(group, file, movers.paging, movers.aggregators.ranks);
     write_through(group, movers, writer, transfer);
     return;
   }
   read_windows(group, movers, file, transfer);
-  if (std::ranges::count(transfer.regions(), Route::in_place, &Region::route) == 0) return;
+  if (!group.any(std::ranges::count(transfer.regions(), Route::in_place, &Region::route) > 0))
+    return;
   read_and_relay(group, movers.threads, *file, transfer);
   on_all(group, [&] { read_in_place(movers.threads, *file, transfer); });
 }

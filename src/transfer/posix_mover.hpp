@@ -8,8 +8,7 @@
 namespace relight::detail {
 
 struct PosixMovers {
-  /// The first so many ranks.
-  std::size_t aggregators = 1;
+  const Aggregators& aggregators;
   /// Of this rank, for reading ahead and for the pieces that it moves in place.
   std::optional<int> threads{};
   /// Whether all ranks are aggregators, and share a host.

@@ -14,6 +14,9 @@ constexpr std::uint64_t page_bytes = 4096;
 constexpr std::uint64_t slot_bytes = window_bytes + (3 * page_bytes);
 /// Reading across a gap this small is cheaper than another call.
 constexpr std::uint64_t largest_gap_bytes = 16 << 10;
+/// From the cache, less than this takes longer to ask for than to copy twice.
+constexpr std::uint64_t small_read_bytes = 8 << 10;
+constexpr std::uint64_t joined_small_bytes = 256 << 10;
 constexpr int default_depth = 4;
 constexpr int greatest_depth = 16;
 
@@ -29,7 +32,8 @@ Reader::Reader(const File& file, std::optional<int> threads)
     : file_(file),
       depth_(file.seems_cached() ? 0
                                  : static_cast<std::size_t>(
-                                       std::min(threads.value_or(default_depth), greatest_depth))) {
+                                       std::min(threads.value_or(default_depth), greatest_depth))),
+      joins_small_reads_(!reads_ahead() && threads.value_or(1) == 1) {
   if (!reads_ahead()) return;
   const FileSystem kind = store_of(file.path())->file_system(file.path());
   if (kind == FileSystem::local || kind == FileSystem::gluster) uncached_ = file.without_cache();
@@ -45,10 +49,11 @@ Reader::~Reader() {
 }
 
 void Reader::announce(Range file_range) {
-  if (!reads_ahead()) return;
+  if (!reads_ahead() && (!joins_small_reads_ || file_range.size() >= small_read_bytes)) return;
   if (!ranges_.empty() && file_range.begin >= ranges_.back().end &&
-      file_range.begin - ranges_.back().end <= largest_gap_bytes &&
-      file_range.end - ranges_.back().begin <= window_bytes) {
+      file_range.begin - ranges_.back().end <= (reads_ahead() ? largest_gap_bytes : 64) &&
+      file_range.end - ranges_.back().begin <=
+          (reads_ahead() ? window_bytes : joined_small_bytes)) {
     ranges_.back().end = file_range.end;
   } else {
     ranges_.push_back(file_range);
@@ -104,7 +109,29 @@ void Reader::start_threads() {
     threads_.push_back(start_thread([this] { fetch_ranges(); }));
 }
 
+void Reader::read_cached(Range file_range, char* out) {
+  const auto is_in = [&](Range range) {
+    return range.begin <= file_range.begin && file_range.end <= range.end;
+  };
+  if (!is_in(joined_) && current_ < ranges_.size() && is_in(ranges_[current_])) {
+    const Range next = ranges_[current_++];
+    joined_ = {};
+    file_.read_at(next.begin, joined_bytes_.reserve(joined_small_bytes), next.size());
+    joined_ = next;
+  }
+  if (joined_.size() > 0 && is_in(joined_)) {
+    std::memcpy(out, joined_bytes_.reserve(0) + (file_range.begin - joined_.begin),
+                file_range.size());
+  } else {
+    file_.read_at(file_range.begin, out, file_range.size());
+  }
+}
+
 void Reader::read(Range file_range, char* out) {
+  if (!reads_ahead()) {
+    read_cached(file_range, out);
+    return;
+  }
   if (threads_.empty() && !ranges_.empty()) start_threads();
   while (current_ < ranges_.size()) {
     std::unique_lock lock(mutex_);

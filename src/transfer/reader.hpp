@@ -14,7 +14,8 @@ namespace relight::detail {
 
 /// Reads ranges that are known in advance. The kernel reads ahead only for one who reads all of a
 /// file, so unless the file is in its cache, threads here fetch the next ranges. On a local disk
-/// and on GlusterFS they bypass the cache, since filling it is the slower part there.
+/// and on GlusterFS they bypass the cache, since filling it is the slower part there. From the
+/// cache, small neighbors are read in one call.
 class Reader {
  public:
   /// `threads` is how many ranges may be on their way.
@@ -23,7 +24,7 @@ class Reader {
   Reader(const Reader&) = delete;
   Reader& operator=(const Reader&) = delete;
 
-  /// If not, `read` may be called from several threads, and for anything.
+  /// If not, `read` may be called for anything, and from as many threads as were given.
   [[nodiscard]] bool reads_ahead() const { return depth_ > 0; }
 
   /// All before the first read, and in the order of the reads.
@@ -42,6 +43,7 @@ class Reader {
     std::exception_ptr error{};
   };
 
+  void read_cached(Range file_range, char* out);
   void start_threads();
   void fetch_ranges();
   void fetch(Range range, char* bytes) const;
@@ -49,8 +51,11 @@ class Reader {
 
   const File& file_;
   std::size_t depth_;
+  bool joins_small_reads_;
   std::optional<File> uncached_;
   std::vector<Range> ranges_;
+  Range joined_{};
+  Buffer joined_bytes_;
   Pages pages_;
   char* bytes_ = nullptr;
   std::vector<std::thread> threads_;

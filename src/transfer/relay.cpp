@@ -65,7 +65,7 @@ class Relay {
     for (std::size_t i = 0; i < transfer_.pieces().size(); ++i) {
       const Piece& piece = transfer_.pieces()[i];
       if (piece.sharers == 1 || transfer_.region_of(piece).route != Route::in_place) continue;
-      const TensorBytes memory(piece.memory);
+      const TensorBytes memory(piece.memory());
       for_each_window(piece, transfer_.region_of(piece),
                       [&](std::uint64_t window, Range positions) {
                         batches_[window / windows_per_batch].push_back(
@@ -82,7 +82,7 @@ class Relay {
     for (auto& [number, batch] : batches_) {
       // In file order, so that small tensors are fetched together.
       std::ranges::stable_sort(batch, {}, [&](const Passage& passage) {
-        return transfer_.region_of(piece_of(passage)).file_offset;
+        return transfer_.region_of(piece_of(passage)).file_range.begin;
       });
       char* next = staging_.reserve(most);
       for (Passage& passage : batch) {
@@ -147,7 +147,7 @@ class Relay {
     for (const Passage& passage : batch) {
       const Range positions = passage.slice.positions;
       transfer_.note_piece(passage.slice.piece, layout_of(passage), positions, passage.bytes);
-      const TensorBytes memory(piece_of(passage).memory);
+      const TensorBytes memory(piece_of(passage).memory());
       if (memory.in_place(positions) == nullptr) memory.copy_in(positions, passage.bytes, &copier_);
     }
   }

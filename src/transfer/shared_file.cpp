@@ -101,8 +101,12 @@ bool SharedFile::try_open(Direction direction, const Fingerprint& fingerprint) {
   return false;
 }
 
-std::size_t SharedFile::aggregators() const {
-  return static_cast<std::size_t>(routed_like() == Io::gather ? 1 : group_.size());
+const Aggregators& SharedFile::aggregators() {
+  if (aggregators_) return *aggregators_;
+  if (routed_like() == Io::gather) return aggregators_.emplace();
+  return aggregators_.emplace(on_one_host_
+                                  ? Aggregators::all_ranks(group_)
+                                  : Aggregators::by_host(group_, store_of(path_)->client()));
 }
 
 void SharedFile::move(Transfer& transfer) {

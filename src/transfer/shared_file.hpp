@@ -46,7 +46,10 @@ class SharedFile final : public Medium {
 
   void move(Transfer& transfer) override;
   void move_plainly(Transfer& transfer) override;
-  void leave_to_root() override { io_ = Io::gather; }
+  void leave_to_root() override {
+    io_ = Io::gather;
+    aggregators_.reset();
+  }
   /// Every writer's bytes are on disk when this returns.
   void sync_and_close();
 
@@ -55,13 +58,14 @@ class SharedFile final : public Medium {
   void open_late(Direction direction, Fingerprint& fingerprint, bool unseen,
                  std::chrono::milliseconds timeout, bool may_gather);
   bool try_open(Direction direction, const Fingerprint& fingerprint);
-  [[nodiscard]] std::size_t aggregators() const;
+  const Aggregators& aggregators();
 
   Group& group_;
   std::filesystem::path path_;
   Io io_;
   IoTuning tuning_;
   Paging paging_;
+  std::optional<Aggregators> aggregators_;
   bool on_one_host_ = false;
   bool has_one_writer_ = false;
   std::optional<File> file_;

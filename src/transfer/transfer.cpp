@@ -11,14 +11,9 @@ namespace relight::detail {
 
 Transfer::Transfer(Direction direction, std::span<const Region> regions,
                    std::span<const Piece> pieces)
-    : direction_(direction),
-      regions_(regions),
-      pieces_(pieces),
-      specials_(writing() ? regions.size() : 0) {
-  by_region_.reserve(regions.size());
-  for (const Region& region : regions) by_region_.emplace_back(region.file_range().end);
-  by_piece_.reserve(pieces.size());
-  for (const Piece& piece : pieces) by_piece_.push_back(by_region_[piece.region]);
+    : direction_(direction), regions_(regions), pieces_(pieces), specials_(pieces.size()) {
+  crcs_.reserve(pieces.size());
+  for (const Piece& piece : pieces) crcs_.emplace_back(region_of(piece).file_range.end);
 }
 
 void Transfer::note_piece(std::size_t piece, const Strided& layout, Range positions,
@@ -28,7 +23,7 @@ void Transfer::note_piece(std::size_t piece, const Strided& layout, Range positi
   for_each_block(positions, block_bytes, [&](Range block) {
     const char* block_start = bytes;
     layout.for_each_run(block, [&](std::int64_t offset, std::uint64_t size) {
-      by_piece_[piece].add(static_cast<std::uint64_t>(offset), {bytes, size});
+      crcs_[piece].add(static_cast<std::uint64_t>(offset), {bytes, size});
       bytes += size;
     });
     note_elements(piece, {block_start, block.size()});
@@ -61,22 +56,24 @@ void Transfer::in_threads(std::size_t count, const std::function<void(Transfer&)
   for (Helper& helper : helpers) {
     if (helper.thread.joinable()) helper.thread.join();
     if (!error) error = helper.error;
-    for (std::size_t i = 0; i < by_piece_.size(); ++i) by_piece_[i].add(helper.part.by_piece_[i]);
+    for (std::size_t i = 0; i < crcs_.size(); ++i) crcs_[i].add(helper.part.crcs_[i]);
     std::ranges::transform(specials_, helper.part.specials_, specials_.begin(), std::bit_or());
   }
   if (error) std::rethrow_exception(error);
 }
 
 void Transfer::note_window(const Window& window, const char* bytes) {
-  for (const auto& [region, range] : window.parts)
-    by_region_[region].add(range.begin,
-                           {bytes + (range.begin - window.file_range().begin), range.size()});
+  for (const auto& [range, region_end, region] : window.parts) {
+    CrcPart crc(region_end);
+    crc.add(range.begin, {bytes + (range.begin - window.start()), range.size()});
+    window_sums_.push_back({region, crc.value()});
+  }
 }
 
 void Transfer::note_elements(std::size_t piece, std::string_view bytes) {
   const Piece& noted = pieces_[piece];
   if (writing() && !noted.may_be_non_finite)
-    specials_[noted.region] |= special_values(noted.memory.dtype, bytes);
+    specials_[piece] |= static_cast<std::uint8_t>(special_values(noted.memory().dtype, bytes));
 }
 
 }  // namespace relight::detail

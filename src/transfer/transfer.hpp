@@ -6,8 +6,7 @@
 #include <vector>
 
 #include "base/crc.hpp"
-#include "transfer/plan.hpp"
-#include "transfer/region.hpp"
+#include "transfer/window_plan.hpp"
 
 namespace relight::detail {
 
@@ -34,23 +33,20 @@ class Transfer {
   /// pieces. Then takes in what they have learned, or throws what one has thrown.
   void in_threads(std::size_t count, const std::function<void(Transfer&)>& work);
 
-  /// Parts of the regions' CRCs.
-  [[nodiscard]] std::uint32_t piece_crc(std::size_t piece) const {
-    return by_piece_[piece].value();
+  /// Of the bytes that it has moved in place, and of the elements that it has looked at.
+  [[nodiscard]] RegionSum piece_sum(std::size_t piece) const {
+    return {region_of(pieces_[piece]).number, crcs_[piece].value(), specials_[piece]};
   }
-  [[nodiscard]] std::uint32_t aggregated_crc(std::size_t region) const {
-    return by_region_[region].value();
-  }
-  /// By region: the bits of `special_values`.
-  [[nodiscard]] const std::vector<std::uint64_t>& specials() const { return specials_; }
+  [[nodiscard]] const std::vector<RegionSum>& window_sums() const { return window_sums_; }
 
  private:
   Direction direction_;
   std::span<const Region> regions_;
   std::span<const Piece> pieces_;
-  std::vector<CrcPart> by_piece_;
-  std::vector<CrcPart> by_region_;
-  std::vector<std::uint64_t> specials_;
+  // By piece.
+  std::vector<CrcPart> crcs_;
+  std::vector<std::uint8_t> specials_;
+  std::vector<RegionSum> window_sums_;
 };
 
 }  // namespace relight::detail

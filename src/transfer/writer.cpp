@@ -16,9 +16,9 @@ constexpr std::uint64_t large_write_bytes = 256 << 10;
 
 }  // namespace
 
-void Writer::forward(std::size_t rank, std::uint64_t address, std::string_view bytes) {
+void Writer::forward(int rank, std::uint64_t address, std::string_view bytes) {
   if (bytes.empty()) return;
-  if (std::cmp_equal(rank, group_.rank()) && bytes.size() >= large_write_bytes) {
+  if (rank == group_.rank() && bytes.size() >= large_write_bytes) {
     write_here(address, bytes);
     return;
   }
@@ -38,25 +38,21 @@ void Writer::flush_if_any_is_full(Outcome& outcome) {
 
 void Writer::flush(Outcome& outcome) {
   if (!forwards()) return;
-  std::vector<std::string_view> outgoing(waiting_.size());
+  std::vector<Parcel> outgoing;
   outcome.attempt([&] {
-    for (std::size_t owner = 0; owner < waiting_.size(); ++owner) {
-      Packer& message = waiting_[owner];
-      // The file's checksums were taken from the sender's bytes.
-      if (!message.bytes().empty()) outgoing[owner] = message.put(crc32(message.bytes())).bytes();
-    }
+    // The file's checksums were taken from the sender's bytes.
+    for (auto& [owner, message] : waiting_)
+      outgoing.push_back({owner, message.put(crc32(message.bytes())).bytes()});
   });
-  const std::vector<std::string_view> incoming = group_.exchange(outgoing, received_);
+  const std::vector<Parcel> incoming = group_.exchange(outgoing, received_);
   outcome.attempt([&] { write_received(incoming); });
-  for (Packer& message : waiting_) message = {};
+  waiting_.clear();
   waiting_bytes_ = 0;
 }
 
-void Writer::write_received(std::span<const std::string_view> messages) const {
+void Writer::write_received(std::span<const Parcel> messages) const {
   std::map<std::uint64_t, std::string_view> by_offset;
-  for (std::size_t sender = 0; sender < messages.size(); ++sender) {
-    const std::string_view message = messages[sender];
-    if (message.empty()) continue;
+  for (const auto& [sender, message] : messages) {
     const std::string_view body = message.substr(0, message.size() - sizeof(std::uint32_t));
     if (Unpacker(message.substr(body.size())).get<std::uint32_t>() != crc32(body))
       throw IoError(cat("bytes from rank ", sender, " changed on their way"));

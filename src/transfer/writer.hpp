@@ -1,7 +1,7 @@
 #pragma once
 
+#include <map>
 #include <mutex>
-#include <vector>
 
 #include "base/wire.hpp"
 #include "comm/agreement.hpp"
@@ -12,8 +12,7 @@ namespace relight::detail {
 /// that are to make them.
 class Writer {
  public:
-  Writer(Group& group, bool forwards)
-      : group_(group), waiting_(forwards ? static_cast<std::size_t>(group.size()) : 0) {}
+  Writer(Group& group, bool forwards) : group_(group), forwards_(forwards) {}
   virtual ~Writer() = default;
   Writer(const Writer&) = delete;
   Writer& operator=(const Writer&) = delete;
@@ -22,7 +21,7 @@ class Writer {
   virtual void write(std::uint64_t offset, std::string_view bytes) = 0;
 
   /// The same on every rank.
-  [[nodiscard]] bool forwards() const { return !waiting_.empty(); }
+  [[nodiscard]] bool forwards() const { return forwards_; }
   /// Whether so many bytes wait for other ranks that it is time to `flush`.
   [[nodiscard]] bool is_full() const;
 
@@ -32,19 +31,19 @@ class Writer {
   void flush_if_any_is_full(Outcome& outcome);
 
  protected:
-  [[nodiscard]] std::size_t ranks() const { return waiting_.size(); }
   /// Has that rank call `write_here`, by the next `flush`. Small neighbors may be joined.
-  void forward(std::size_t rank, std::uint64_t address, std::string_view bytes);
+  void forward(int rank, std::uint64_t address, std::string_view bytes);
   /// There may be no bytes.
   virtual void write_here(std::uint64_t address, std::string_view bytes) const = 0;
 
  private:
-  void write_received(std::span<const std::string_view> messages) const;
+  void write_received(std::span<const Parcel> messages) const;
 
   Group& group_;
+  bool forwards_;
   mutable std::mutex mutex_;
   /// By rank.
-  std::vector<Packer> waiting_;
+  std::map<int, Packer> waiting_;
   std::uint64_t waiting_bytes_ = 0;
   Buffer received_;
 };

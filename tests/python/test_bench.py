@@ -94,17 +94,33 @@ def test_mistakes_get_a_message(bench):
     assert "--scale" in bench(1, "--workload", "llama-70b", "--scale", 100, status=1).stderr
 
 
+def plan(ranks, layout):
+    command = [BIN / "planning-bench", str(ranks), layout]
+    return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+
+
 @pytest.mark.parametrize("shards", ["rows", "columns", "replicated"])
 def test_many_ranks_move_each_byte_once_in_large_calls(shards):
-    def plan(ranks):
-        command = [BIN / "planning-bench", str(ranks), shards]
-        return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
-
-    few, many = plan(8), plan(64)
+    few, many = plan(8, shards), plan(64, shards)
     for calls in (many["writes"], many["reads"]):
         assert 0 <= calls["bytes"] - many["tensor_bytes"] < 64 * 50_000
         assert calls["median_bytes"] >= 256 << 10
-        assert calls["busiest_rank_bytes"] < 1.5 * calls["bytes"] / 64
-    for phase in ("first_save", "next_save", "load"):
-        key = f"{phase}_rank_0_message_bytes"
-        assert many[key] < 3 * few[key]
+        # Half of the ranks are aggregators.
+        assert calls["busiest_rank_bytes"] < 1.5 * calls["bytes"] / (
+            32 if shards == "columns" else 64
+        )
+    for phase, ranks in many["planning"].items():
+        assert (
+            ranks["rank_0"]["message_bytes"] < 3 * few["planning"][phase]["rank_0"]["message_bytes"]
+        )
+
+
+def test_a_rank_pays_for_its_own_experts_and_all_stages_write_at_once():
+    few, many = plan(256, "experts"), plan(1024, "experts")
+    assert few["most_tensors_of_a_rank"] == many["most_tensors_of_a_rank"]
+    for phase, ranks in many["planning"].items():
+        growth = ranks["others"]["memory_bytes"] - few["planning"][phase]["others"]["memory_bytes"]
+        assert growth < 100 * (many["tensors"] - few["tensors"])
+    for calls in (many["writes"], many["reads"]):
+        assert 0 <= calls["bytes"] - many["tensor_bytes"] < 1024 * 50_000
+        assert calls["fewest_stages_in_a_round"] == 16

@@ -48,9 +48,10 @@ void flip_bit(const std::filesystem::path& path, std::uint64_t offset, int bit) 
 void damage_tensor(const std::filesystem::path& path, const std::string& name) {
   const detail::FileReader file(path);
   const detail::Contents& contents = file.contents();
-  const auto row = std::ranges::find(contents.tensors, name, &detail::IndexRow::name);
-  ASSERT_NE(row, contents.tensors.end()) << name;
-  flip_bit(path, row->offset + (detail::byte_count(row->dtype, row->shape) / 2));
+  const std::optional<std::size_t> number = contents.tensors.find(name);
+  ASSERT_TRUE(number) << name;
+  const detail::IndexRow row = contents.tensors[number.value_or(0)];
+  flip_bit(path, row.offset + (detail::byte_count(row.dtype, row.shape) / 2));
 }
 
 Names files_in(const std::filesystem::path& directory) {

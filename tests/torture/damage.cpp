@@ -27,7 +27,7 @@ std::vector<Extent> parts_of(const std::filesystem::path& path) {
   };
   for (const Value& extent : list.at("hdf5").list()) add(extent);
   for (const auto& [name, extent] : list.at("sections").map()) add(extent);
-  for (const IndexRow& row : contents.tensors)
+  for (const IndexRow& row : contents.tensors.rows())
     parts.push_back({row.offset, byte_count(row.dtype, row.shape)});
   for (const RankRow& row : contents.rows) {
     parts.push_back({contents.rank_documents_offset + row.document.offset, row.document.size});

@@ -37,7 +37,7 @@ class Arrays(registry.ArrayAdapter):
         if not array.dtype.isnative or any(stride % array.itemsize for stride in array.strides):
             array = thing.astype(thing.dtype.newbyteorder("="), order="C")
             entry.on_loaded(lambda: np.copyto(thing, array))
-        strides = [stride // array.itemsize for stride in array.strides]
+        strides = tuple(stride // array.itemsize for stride in array.strides)
         return array.ctypes.data, array.dtype.name, array.shape, strides, array, None, None
 
     def fits(self, thing: Array, dtype: str, shape: list[int]) -> bool:

@@ -44,7 +44,7 @@ def _has_state_dict(state: object) -> bool:
 
 def _encode_for_remap(thing: PerRank, walk: Walk) -> Encoder:
     """At each save too, so that a state that cannot be remapped shows before the resize."""
-    if not any(member is thing for member in members(walk.tracked)):
+    if not any(member is thing for member in members(walk.tracked, PerRank)):
         raise UsageError("a PerRank with a remap must be tracked itself, or in plain containers")
     encoder = Encoder()
     encoder.encode(thing.state.state_dict() if _has_state_dict(thing.state) else thing.state)

@@ -44,7 +44,8 @@ class ForeignLoader:
         self.workers = 0 if base is None else base.num_workers
         self.is_persistent = bool(base is not None and self.workers and base.persistent_workers)
         self.is_indexed = base is not None and not isinstance(base.dataset, data.IterableDataset)
-        is_plain = type(loader).__iter__.__module__.startswith(("torch.", "torchdata."))
+        iterates_in = getattr(getattr(type(loader), "__iter__", None), "__module__", "")
+        is_plain = iterates_in.startswith(("torch.", "torchdata."))
         self._looks_ahead = type(loader).__name__ == "DataLoaderShard"
         self.refetched = 2 * self._looks_ahead
         """So many batches before a place are fetched again, so that the look ahead is as it was."""

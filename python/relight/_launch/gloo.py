@@ -86,10 +86,6 @@ class Channel:
         self._kept(self.group.allreduce(numbers, operation.get(reduction, operations.BXOR))).wait()
         numbers.bitwise_xor_(flip)
 
-    def all_to_all(self, memory: Any) -> None:
-        numbers = _tensor(memory, torch.int64)
-        self._kept(self.group.alltoall_base(numbers, numbers.clone(), [], [])).wait()
-
     def send_receive(self, sends: Messages, receives: Messages) -> None:
         own = defaultdict(list)
         works = []
@@ -137,9 +133,6 @@ class BackgroundChannel:
 
     def all_reduce(self, memory: memoryview, reduction: str) -> Callable[[], bool]:
         return self._on_copy(self._channel.all_reduce, memory, reduction)
-
-    def all_to_all(self, memory: memoryview) -> Callable[[], bool]:
-        return self._on_copy(self._channel.all_to_all, memory)
 
     def send_receive(self, sends: Messages, receives: Messages) -> Callable[[], bool]:
         sent = [(peer, memoryview(bytearray(memory))) for peer, memory in sends]

@@ -68,12 +68,6 @@ class _Calls(abc.ABC):
 
         return self._complete(start, [memory])
 
-    def all_to_all(self, memory: memoryview) -> Any:
-        def start(received: memoryview, sent: memoryview) -> list[Any]:
-            return [self.comm.Ialltoall(sent, received)]
-
-        return self._complete(start, [memory], [memoryview(bytes(memory))])
-
     def send_receive(self, sends: Messages, receives: Messages) -> Any:
         def start(*memories: memoryview) -> list[Any]:
             posts = [(self.comm.Irecv, peer) for peer, _ in receives]

@@ -52,7 +52,13 @@ class CheckpointFile(Mapping[str, Any]):
         self, core: _core.CheckpointFile, framework: Framework, verify_slices: bool
     ) -> None:
         self.path = pathlib.Path(os.fsdecode(core.path))
-        self.step, self.world_size, self.metrics = core.step, core.world_size, core.metrics
+        """The file that the name stood for."""
+        self.step = core.step
+        """The steps that were done when it was saved."""
+        self.world_size = core.world_size
+        """The number of ranks that saved it."""
+        self.metrics = core.metrics
+        """What the Run had been told for that step."""
         self._open: _core.CheckpointFile | None = core
         self._framework, self._verify_slices = framework, bool(verify_slices)
 
@@ -63,6 +69,7 @@ class CheckpointFile(Mapping[str, Any]):
         return self._core.config()
 
     def close(self) -> None:
+        """Releases the file, after which its tensors cannot be read."""
         self._open = None
 
     def __enter__(self) -> "CheckpointFile":

@@ -24,7 +24,10 @@ class LazyTensor:
     def __init__(
         self, name: str, dtype: str, shape: list[int], framework: Framework, fill: Fill
     ) -> None:
-        self.name, self.shape = name, tuple(shape)
+        self.name = name
+        """Its name in the file."""
+        self.shape = tuple(shape)
+        """That of the whole tensor, however it was sharded."""
         self.dtype = dtype
         """PyTorch's name for the type in the file, such as "bfloat16"."""
         self._framework, self._fill = framework, fill

@@ -10,6 +10,9 @@ from .checkpoint import wait_for_saves_to
 from .options import Path
 
 _DTYPES = ("bfloat16", "float16", "float32")
+_SHORT_NAMES = {"bf16": "bfloat16", "fp16": "float16", "f16": "float16"}
+_SHORT_NAMES |= {"fp32": "float32", "f32": "float32"}
+"""As the command takes them."""
 
 
 @local_errors()
@@ -17,7 +20,7 @@ def export(
     checkpoint: Path,
     destination: Path,
     *,
-    only: Sequence[str] = (),
+    only: Sequence[str] | None = None,
     dtype: object = None,
     overwrite: bool = False,
 ) -> list[str]:
@@ -27,12 +30,15 @@ def export(
     float16 or float32, by name or as PyTorch's. Returns notes on what was left out. Local.
     """
     name = "" if dtype is None else str(dtype).removeprefix("torch.")
+    name = _SHORT_NAMES.get(name, name)
     if name not in ("", *_DTYPES):
         raise UsageError(f"dtype is one of {', '.join(_DTYPES)}, not {dtype!r}")
     if not (out := os.fsencode(destination)):
         raise UsageError("the destination's name is empty")
+    names = [only] if isinstance(only, str) else list(only or ())
+    if only is not None and not names:
+        raise UsageError("`only` is empty; leave it out to export everything")
     wait_for_saves_to(checkpoint)
-    names = [only] if isinstance(only, str) else list(only)
     options = {"only": names, "dtype": name, "overwrite": bool(overwrite)}
     folder = b"" if out.endswith(b".safetensors") else b"/"
     return _core.export(os.fsencode(checkpoint), out + folder, options)

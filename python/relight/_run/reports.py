@@ -39,6 +39,7 @@ class LoadReport:
     overwritten_settings: list[str] = field(default_factory=list)
     """What the program was launched with anew, and the load has set back."""
     excluded: list[str] = field(default_factory=list)
+    """The entries that `exclude` has left out."""
     converted: list[str] = field(default_factory=list)
     """Tensors that had another type in the file."""
 

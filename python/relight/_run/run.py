@@ -169,7 +169,7 @@ class Run:
 
     @property
     def step(self) -> int:
-        """Steps done, on all starts together. It can be set right after a fresh start."""
+        """Steps done, on all starts together. All ranks may set it right after a fresh start."""
         return self._open()[0].step
 
     @step.setter
@@ -209,7 +209,10 @@ class Run:
         return StepResult(stop=stop, saved=saved_from(saved)) if stop or saved else _GO_ON
 
     def request_stop(self) -> None:
-        """Makes the job save and stop as a signal would. For any one rank, thread or handler."""
+        """Makes the job save and stop as a signal would, so that it is run again.
+
+        Any one rank, thread or handler may call it. `relight request RUN stop` ends a run for good.
+        """
         self._open()[0].request_stop()
 
     def stop_requested(self) -> bool:

@@ -46,9 +46,11 @@ class Part(NamedTuple):
 
 def is_record(thing: object) -> bool:
     """Whether its attributes are its data."""
-    if type(thing) in NAMESPACES.values():
-        return True
-    return dataclasses.is_dataclass(thing) and not isinstance(thing, type)
+    return is_record_type(type(thing))
+
+
+def is_record_type(kind: type) -> bool:
+    return kind in NAMESPACES.values() or dataclasses.is_dataclass(kind)
 
 
 def fields_of(record: Any) -> dict[str, Any]:

@@ -4,7 +4,6 @@ They lie apart, so that such a dict and a module can load each other's entries.
 """
 
 import functools
-from collections.abc import Mapping
 from typing import Any
 
 from .._core import Entry
@@ -17,17 +16,16 @@ class DictLayouts:
         self._entry = entry.per_rank()
         self._noted: dict[str, Any] = {}
 
-    def note(self, dict_entry: Entry, kinds: Mapping[str, str | None]) -> None:
-        """`kinds` has the dict's keys, in its order."""
-        keys, on_host = sorted(kinds), set(kinds.values()) == {"tensor"}
+    def note(self, dict_entry: Entry, keys: list[str], kinds: list[str]) -> None:
+        """Both are in the dict's order."""
+        by_key, on_host = sorted(range(len(keys)), key=keys.__getitem__), set(kinds) == {"tensor"}
         # Shards must exist before a load, and so then does their dict.
-        if dict_entry.loading or "shard" in kinds.values() or (on_host and keys == list(kinds)):
+        if dict_entry.loading or "shard" in kinds or (on_host and by_key == sorted(by_key)):
             return
         if not self._noted:
             self._entry.declare_last(lambda: self._entry.exchange(self._noted))
-        numbers = {key: number for number, key in enumerate(keys)}
-        order = [numbers[key] for key in kinds]
-        self._noted[dict_entry.label] = [order, None if on_host else list(kinds.values())]
+        order = sorted(range(len(keys)), key=by_key.__getitem__)
+        self._noted[dict_entry.label] = [order, None if on_host else kinds]
 
     def recall(self, dict_entry: Entry, keys: list[str]) -> dict[str, str | None]:
         """The kind of each of the file's keys, in the order in which they were saved."""

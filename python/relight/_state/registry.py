@@ -3,7 +3,7 @@
 import builtins
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from .. import _core
@@ -26,6 +26,11 @@ class Adapter:
 
     def declare(self, thing: Any, entry: Entry, walk: Any) -> None:
         raise NotImplementedError
+
+    def declare_all(self, things: Mapping[str, Any], entry: Entry, walk: Any) -> None:
+        """Each under its key. They are tensors or shards, of which there may be very many."""
+        for key, thing in things.items():
+            walk.declare(thing, entry[key])
 
     def join(self, thing: Any, run: Any) -> None:
         """Is called when a Run begins to track the object."""

@@ -68,7 +68,7 @@ class State:
     def _track(self, name: str, thing: object) -> None:
         if not isinstance(name, str):
             raise UsageError(f"the names at the top of a state are strings, unlike {name!r}")
-        remaps = any(isinstance(one, PerRank) and one.remap for one in members([thing]))
+        remaps = any(one.remap for one in members([thing], PerRank))
         self.core.track(name, self._weakly(functools.partial(State._declare, name=name)), remaps)
 
     @contextlib.contextmanager

@@ -5,15 +5,26 @@ object is to become, with tensors that the core fills later. That may be `Later`
 """
 
 import collections
-from collections.abc import Callable, Container, Iterable, Iterator
+import weakref
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from .._core import Entry
 from .assign import Assignment
 from .decoder import Later, settled
-from .encoder import TREE, Encoder, Part, Place, Rule, fields_of, is_record, parts_in
+from .encoder import (
+    TREE,
+    Encoder,
+    Part,
+    Place,
+    Rule,
+    fields_of,
+    is_record,
+    is_record_type,
+    parts_in,
+)
 from .filling import Filling, exchange_replaced
-from .fingerprints import SCALARS
+from .flat import FlatDict
 from .layouts import DictLayouts
 from .matching import Matching, top_keys
 from .notes import Launch, exchange_versions
@@ -25,37 +36,29 @@ from .wrappers import PerRank
 T = TypeVar("T")
 
 
-def members(things: Iterable[Any], depth: int = 4) -> Iterator[Any]:
-    """The things and what lies in the containers among them, but for scalars."""
-    for thing in things:
-        if type(thing) in SCALARS:
-            continue
-        yield thing
+def members(things: Iterable[Any], kind: type[T], depth: int = 4) -> Iterator[T]:
+    """Those of a kind among the things, and in the containers among them."""
+    items = list(things)
+    # By type, since most of a state's many items are numbers or tensors.
+    notable = {
+        one
+        for one in set(map(type, items))
+        if issubclass(one, (kind, PerRank, dict, list, tuple, *weakref.ProxyTypes))
+        or is_record_type(one)
+    }
+    for thing in (item for item in items if type(item) in notable) if notable else ():
+        if isinstance(thing, kind):
+            yield thing
         if depth == 0:
             continue
         if isinstance(thing, PerRank):
-            yield from members([thing.state], depth - 1)
+            yield from members([thing.state], kind, depth - 1)
         elif isinstance(thing, dict | list | tuple):
-            items = thing.values() if isinstance(thing, dict) else thing
-            if not set(map(type, items)) <= SCALARS:
-                yield from members(items, depth - 1)
+            yield from members(
+                thing.values() if isinstance(thing, dict) else thing, kind, depth - 1
+            )
         elif is_record(thing):
-            yield from members(fields_of(thing).values(), depth - 1)
-
-
-def _flat_parts(data: Any) -> dict[str, Part] | None:
-    """Those of a dict that its entries alone describe, as they do a module."""
-    if type(data) not in (dict, collections.OrderedDict) or not data or TREE in data:
-        return None
-    parts = {}
-    for key, item in data.items():
-        adapter = adapter_for(item)
-        if type(key) is not str or not adapter or isinstance(adapter, Conversion):
-            return None
-        if not adapter.kind_of(item).startswith(("tensor", "shard")):
-            return None
-        parts[key] = Part(item, (key,), Rule.PLAIN, adapter)
-    return parts
+            yield from members(fields_of(thing).values(), kind, depth - 1)
 
 
 class Walk:
@@ -128,7 +131,7 @@ class Walk:
             adapter.declare(live, entry, self)
             return live
 
-        flat = _flat_parts(live) if rule is Rule.PLAIN else None
+        flat = FlatDict.of(live) if rule is Rule.PLAIN else None
         record = entry
         if entry.loading:
             if (adapter or isinstance(live, int | float | None)) and entry.stored_tensor():
@@ -147,7 +150,7 @@ class Walk:
         self.holders += [part.live for part in encoder.converted.values()]
         if (encoder.parts or has_more) and not entry.is_stored():
             record = entry[TREE]
-        stored = record.exchange(value)
+        stored = record.exchange(None if entry.loading else value)
         if fixed is not None:
             declare_settings(entry, value, stored[0] if stored else None, fixed, rule is Rule.PLAIN)
         filling = self._filling(entry, encoder.parts)
@@ -171,7 +174,7 @@ class Walk:
 
         return Later(convert)
 
-    def _filling(self, entry: Entry, parts: dict[str, Part]) -> Filling:
+    def _filling(self, entry: Entry, parts: Mapping[str, Part]) -> Filling:
         replaced = None if self.generators_only else exchange_replaced(entry, parts, self.launch)
         return Filling(parts if entry.loading else {}, replaced, self._made, self.whole_file)
 
@@ -200,22 +203,22 @@ class Walk:
         filling = Filling({}, None, self._made, self.whole_file)
         return self.declare(filling.target(None, "", kind, entry, entry), entry)
 
-    def _declare_flat(self, live: Any, parts: dict[str, Part], entry: Entry) -> Any:
-        filling = self._filling(entry, parts)
-        if not entry.loading:
-            for key, item in live.items():
-                self.declare(item, entry[key])
-            if not self.generators_only:
-                self.layouts.note(
-                    entry, {k: one.adapter.kind_of(one.live) for k, one in parts.items()}
-                )
-                exchange_versions(entry, live)
-            return live
-        loaded = {}
-        for key, part in parts.items():
-            place = entry[key]
-            loaded[key] = self.declare(filling.target(part, key, None, place, entry), place)
-        return _with_versions(loaded, entry, hasattr(live, "_metadata"))
+    def _declare_flat(self, live: Any, parts: FlatDict, entry: Entry) -> Any:
+        replaced = None if self.generators_only else exchange_replaced(entry, parts, self.launch)
+        loaded = live
+        if entry.loading and replaced:
+            filling, loaded = Filling(parts, replaced, self._made, self.whole_file), {}
+            for key, part in parts.items():
+                place = entry[key]
+                loaded[key] = self.declare(filling.target(part, key, None, place, entry), place)
+        else:
+            parts.declare(entry, self)
+        if entry.loading:
+            return _with_versions(loaded, entry, hasattr(live, "_metadata"))
+        if not self.generators_only:
+            self.layouts.note(entry, list(live), parts.kinds)
+            exchange_versions(entry, live)
+        return live
 
     def _load_entries(self, live: Any, keys: list[str], entry: Entry) -> Any:
         """From a file that has entries and no tree, as of a module or from C++."""

@@ -86,3 +86,12 @@ class _Records(registry.Adapter):
 
 
 registry.register(Record, _Records())
+
+
+def require_supported_accelerator(accelerator: Any) -> None:
+    hooks = ["_models", "_optimizers", "_schedulers", "_dataloaders", "_custom_objects", "step"]
+    hooks += ["scaler", "gradient_state._set_sync_gradients"]
+    require_hooks(accelerator, hooks, "accelerate", "1.16.0")
+    kind = accelerator.distributed_type.name
+    if kind in ("DEEPSPEED", "MEGATRON_LM", "XLA") or (kind == "FSDP" and not accelerator.is_fsdp2):
+        raise UsageError(f"Relight works with DDP and FSDP2, and cannot save the state of {kind}")

@@ -6,11 +6,7 @@ from typing import Any
 from .._data.loader import resumable
 from .._errors import UsageError
 from .._run.run import Run
-from ._common import as_tracked, innermost, require_hooks, track_each
-
-_TESTED = "1.16.0"
-_HOOKS = ["_models", "_optimizers", "_schedulers", "_dataloaders", "_custom_objects", "step"]
-_HOOKS += ["scaler", "gradient_state._set_sync_gradients"]
+from ._common import as_tracked, innermost, require_supported_accelerator, track_each
 
 
 def track(run: Run, accelerator: Any) -> Run:
@@ -18,7 +14,7 @@ def track(run: Run, accelerator: Any) -> Run:
 
     The prepared loaders become resumable in place, and `run.epoch` follows the first of them.
     """
-    require_supported(accelerator)
+    require_supported_accelerator(accelerator)
     if not accelerator._models:
         raise UsageError("the accelerator has not prepared a model yet")
     track_each(run, "model", map(as_tracked, accelerator._models))
@@ -28,13 +24,6 @@ def track(run: Run, accelerator: Any) -> Run:
     track_each(run, "loader", map(_make_resumable, accelerator._dataloaders))
     track_each(run, "custom", accelerator._custom_objects)
     return run.track(accelerator=_Accumulation(accelerator))
-
-
-def require_supported(accelerator: Any) -> None:
-    require_hooks(accelerator, _HOOKS, "accelerate", _TESTED)
-    kind = accelerator.distributed_type.name
-    if kind in ("DEEPSPEED", "MEGATRON_LM", "XLA") or (kind == "FSDP" and not accelerator.is_fsdp2):
-        raise UsageError(f"Relight works with DDP and FSDP2, and cannot save the state of {kind}")
 
 
 class _Accumulation:

@@ -26,7 +26,8 @@ def resume(run: Run, directory: Path, *, step: int | None = None, **options: Any
 
     DCP's own load fills the tracked model, its optimizer, and other objects with a `state_dict`
     that the directory has under their names. The run goes on from the directory's step, or from
-    `step`, and saves at once. Collective. DCP unpickles the metadata, so it must be trusted.
+    `step`, and saves at once. The report then says `resumed`, and has no `load`. Collective.
+    DCP unpickles the metadata, so it must be trusted.
     """
     report = run.resume(**options)
     if report.resumed:
@@ -48,7 +49,8 @@ def save(run: Run, directory: Path, *, under: str | None = None) -> None:
     """Writes a directory that `dcp.load` reads, as `get_state_dict` lays it out. Collective.
 
     Its keys are "step" and the tracked names of the model, its optimizer and other objects with a
-    `state_dict`. With `under="app"` it has the layout of DCP's tutorial, which says "optim".
+    `state_dict`. With `under`, they lie below that key and "optimizer" becomes "optim", so that
+    `under="app"` gives the layout of DCP's tutorial.
     """
     (name, model), optimizers, others = _tracked(run)
     state = {name: parts.get_model_state_dict(model), "step": run.step}

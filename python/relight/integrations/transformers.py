@@ -15,8 +15,15 @@ from .._run.checkpoint import load
 from .._run.options import Keep
 from .._run.reports import ResumeReport
 from .._run.run import Run, find_checkpoint
-from ._common import Record, as_tracked, innermost, require_hooks, track_each, unknown_version
-from .accelerate import require_supported
+from ._common import (
+    Record,
+    as_tracked,
+    innermost,
+    require_hooks,
+    require_supported_accelerator,
+    track_each,
+    unknown_version,
+)
 
 _TESTED = "5.27.1"
 _HOOKS = [
@@ -125,7 +132,7 @@ class _Training(transformers.TrainerCallback):
     """One call of `train`. Its methods stand in for the `Trainer`'s, which are those of `base`."""
 
     def __init__(self, trainer: Any, base: Any, start: Any) -> None:
-        require_supported(trainer.accelerator)
+        require_supported_accelerator(trainer.accelerator)
         if trainer.args.auto_find_batch_size or trainer.args.save_only_model:
             raise UsageError("no resume is exact with auto_find_batch_size or save_only_model")
         self._trainer, self._base, self._start = trainer, base, start

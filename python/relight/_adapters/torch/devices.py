@@ -17,8 +17,8 @@ from ..._errors import IoError, UsageError
 _BY_WIDTH = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}
 _FOR_EVERY_CONTEXT = 1
 
-Box = tuple[torch.Tensor, int, int, list[int], list[int]]
-"""The tensor whose storage it lies in, its address, the width of an element, shape and strides."""
+Box = tuple[torch.UntypedStorage, int, int, list[int], list[int]]
+"""The storage that it lies in, its address, the width of an element, shape and strides."""
 
 
 def is_driven(tensor: torch.Tensor) -> bool:
@@ -138,8 +138,7 @@ class Driver:
 
     def _alias(self, box: Box) -> torch.Tensor:
         """A tensor of our own, so that the user's keeps its version."""
-        owner, address, width, shape, strides = box
-        storage = owner.untyped_storage()
+        storage, address, width, shape, strides = box
         own = torch.empty(0, dtype=_BY_WIDTH[width], device=self.device)
         return own.set_(storage, (address - storage.data_ptr()) // width, shape, strides)
 

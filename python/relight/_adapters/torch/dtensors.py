@@ -3,9 +3,10 @@
 PyTorch's own helper gives one offset, which is wrong for strided shards.
 """
 
+import functools
 import itertools
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -37,11 +38,12 @@ def _chunk(runs: Runs, parts: int, number: int) -> Runs:
     return [run for run in chosen if run]
 
 
-def _own_runs(tensor: Any, coordinate: list[int]) -> list[Runs]:
-    runs = [[range(extent)] for extent in tensor.shape]
-    for placement, parts, number in zip(
-        tensor.placements, tensor.device_mesh.shape, coordinate, strict=True
-    ):
+@functools.lru_cache(maxsize=1024)
+def _own_runs(
+    shape: Sequence[int], placements: Sequence[Any], mesh: Sequence[int], coordinate: Sequence[int]
+) -> list[Runs]:
+    runs = [[range(extent)] for extent in shape]
+    for placement, parts, number in zip(placements, mesh, coordinate, strict=True):
         kind = type(placement).__name__
         if kind == "Shard":
             runs[placement.dim] = _chunk(runs[placement.dim], parts, number)
@@ -57,6 +59,10 @@ def _own_runs(tensor: Any, coordinate: list[int]) -> list[Runs]:
 
 
 def _boxes(local: torch.Tensor, runs: list[Runs]) -> Iterator[tuple[list[int], torch.Tensor]]:
+    if all(len(along) == 1 for along in runs):
+        yield [along[0].start for along in runs], local
+        return
+    local = local.detach()
     placed = [
         zip(along, itertools.accumulate(map(len, along), initial=0), strict=False) for along in runs
     ]
@@ -84,13 +90,15 @@ def layout_of(tensor: Any) -> str:
 
 def declare(tensor: Any, entry: Entry) -> None:
     boxes = []
-    if (coordinate := tensor.device_mesh.get_coordinate()) is not None:
-        runs, local = _own_runs(tensor, coordinate), local_of(tensor)
+    mesh = tensor.device_mesh
+    if (coordinate := mesh.get_coordinate()) is not None:
+        runs = _own_runs(tensor.shape, tuple(tensor.placements), mesh.shape, tuple(coordinate))
+        local = local_of(tensor)
         expected = [_length(along) for along in runs]
         if list(local.shape) != expected and (local.numel() or 0 not in expected):
             raise UsageError(
                 f"the local tensor is {list(local.shape)}, but its placements say {expected}"
             )
-        parts = _boxes(local.detach(), runs) if local.numel() else ()
+        parts = _boxes(local, runs) if local.numel() else ()
         boxes = [(offset, views.view_of(part, entry, tensor)) for offset, part in parts]
     entry.shards(views.DTYPE_NAMES[tensor.dtype], tensor.shape, list(boxes))

@@ -24,7 +24,7 @@ def _parameters(walk: Walk) -> dict[str, Any]:
     if walk.launch:
         candidates = [
             one
-            for one in declared.tensors.values()
+            for one in declared.tensors()
             if one.requires_grad or isinstance(one, torch.nn.Parameter)
         ]
     else:

@@ -24,7 +24,7 @@ def _declare(entry: Entry, walk: Walk) -> None:
     # New ranks have generators of their own, which DTensor needs to be the same.
     if not had_happened or has_happened or entry.resized_from:
         return
-    tensors = filter(dtensors.is_dtensor, walk.shared(Declared).tensors.values())
+    tensors = filter(dtensors.is_dtensor, walk.shared(Declared).tensors())
     held: Any = next((one for one in tensors if devices.is_driven(dtensors.local_of(one))), None)
     if held is None:
         entry.note_inexact(

@@ -81,7 +81,7 @@ def _hidden_modules(attributes: Attributes, parts: Parts, walk: Walk) -> None:
         return
     roots = [
         parts[0][2],
-        *(one for one in members(walk.tracked) if isinstance(one, torch.nn.Module)),
+        *members(walk.tracked, torch.nn.Module),
     ]
     tracked = {id(part) for root in roots for part in root.modules()}
     for path, module in hidden.items():

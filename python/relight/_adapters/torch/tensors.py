@@ -1,5 +1,6 @@
 """The adapter of tensors, which picks a way to store each by its kind."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -34,6 +35,13 @@ class Tensors(registry.ArrayAdapter):
         else:
             walk.shared(Declared).note(thing, entry, walk).tensor(views.direct_view(thing))
 
+    def declare_all(self, things: Mapping[str, Any], entry: Entry, walk: Walk) -> None:
+        if walk.generators_only or self is not PLAIN:
+            super().declare_all(things, entry, walk)
+            return
+        for tensor, place in walk.shared(Declared).note_all(things, entry, walk):
+            place.tensor(views.direct_view(tensor))
+
     def is_data(self, thing: torch.Tensor) -> bool:
         return views.is_data(thing)
 
@@ -42,7 +50,7 @@ class Tensors(registry.ArrayAdapter):
 
     def view_of(self, thing: torch.Tensor, entry: Entry, walk: Walk) -> "_core.View":
         if entry.loading:
-            walk.shared(Declared).note_overwritten(thing, entry)
+            walk.shared(Declared).note_overwritten(entry, thing)
         return views.view_of(thing, entry)
 
     def fits(self, thing: torch.Tensor, dtype: str, shape: list[int]) -> bool:

@@ -102,9 +102,7 @@ class _Search:
         )
         # An object of the program's own may be giving copies of them.
         packages = {type(holder).__module__.partition(".")[0] for holder in self._walk.holders}
-        if packages <= {"torch", "relight"} and trained - views.memory_of(
-            declared.tensors.values()
-        ):
+        if packages <= {"torch", "relight"} and trained - views.memory_of(declared.tensors()):
             self._entry.note_gap(f"parameters that {name} trains are not tracked")
 
     def check_helper(self, helper: Any, after_first_step: set[int]) -> None:

@@ -3,6 +3,7 @@
 import functools
 import zlib
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
@@ -26,29 +27,42 @@ def dtype_named(name: str) -> torch.dtype:
     return _DTYPES[name]
 
 
+@functools.lru_cache(maxsize=256)
+def _is_plain(kind: Any) -> bool:
+    is_lazy = issubclass(kind, torch.nn.parameter.UninitializedTensorMixin)  # type: ignore[attr-defined]
+    return kind.__torch_dispatch__ is torch.Tensor.__torch_dispatch__ and not is_lazy
+
+
 def is_addressable(tensor: torch.Tensor) -> bool:
     """Whether the core can reach its values where they lie."""
     return (
-        type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
-        and not torch.nn.parameter.is_lazy(tensor)
+        _is_plain(type(tensor))
         and (tensor.is_cpu or devices.is_driven(tensor))
         and tensor.layout is torch.strided
         and not (tensor.is_nested or tensor.is_quantized or tensor.is_conj() or tensor.is_neg())
     )
 
 
-def _version(*tensors: torch.Tensor) -> int:
-    return sum(tensor._version for tensor in tensors)
+class _Versions:
+    def __init__(self, *tensors: torch.Tensor) -> None:
+        self._tensors = tensors
+
+    @property
+    def _version(self) -> int:
+        return sum(tensor._version for tensor in self._tensors)
 
 
 def direct_view(tensor: torch.Tensor, *wrappers: torch.Tensor) -> "_core.View":
     """Of an addressable tensor. A write through one of its `wrappers` counts as a change too."""
-    # An alias keeps the memory alive even if the tensor's `data` is replaced.
-    owner = tensor.detach()
-    version = None if tensor.is_inference() else functools.partial(_version, owner, *wrappers)
-    device = devices.core_device(tensor.device) if devices.is_driven(tensor) else None
-    name = DTYPE_NAMES[tensor.dtype]
-    return tensor.data_ptr(), name, tensor.shape, tensor.stride(), owner, version, device
+    return (
+        tensor.data_ptr(),
+        DTYPE_NAMES[tensor.dtype],
+        tensor.shape,
+        tensor.stride(),
+        tensor.untyped_storage(),  # which stays even if the tensor's `data` is replaced
+        None if tensor.is_inference() else _Versions(tensor, *wrappers) if wrappers else tensor,
+        devices.core_device(tensor.device) if devices.is_driven(tensor) else None,
+    )
 
 
 def view_of(tensor: torch.Tensor, entry: Entry, *wrappers: torch.Tensor) -> "_core.View":
