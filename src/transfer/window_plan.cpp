@@ -78,6 +78,7 @@ class Timetable {
   Timetable(const UsedWindows& used, const Aggregators& aggregators, std::uint64_t width)
       : used_(used),
         aggregators_(aggregators),
+        width_(width),
         rounds_(static_cast<std::uint32_t>((used.size() + width - 1) / width)) {
     if (!aggregators.choose) return;
     std::unordered_map<int, std::uint32_t> next_free;
@@ -94,13 +95,15 @@ class Timetable {
     const std::uint64_t place = used_.place_of(window);
     if (aggregators_.choose) return {chosen_rounds_[place], aggregators_.choose(window), place};
     // Each aggregator goes through its own stretch of the file.
-    const auto round = static_cast<std::uint32_t>(place % rounds_);
-    return {round, aggregators_.ranks[place / rounds_], round + (place / rounds_)};
+    const std::uint64_t stretch = place * width_ / used_.size();
+    const std::uint64_t round = place - (((stretch * used_.size()) + width_ - 1) / width_);
+    return {static_cast<std::uint32_t>(round), aggregators_.ranks[stretch], round + stretch};
   }
 
  private:
   const UsedWindows& used_;
   const Aggregators& aggregators_;
+  std::uint64_t width_;
   std::uint32_t rounds_;
   std::vector<std::uint32_t> chosen_rounds_;
 };

@@ -109,10 +109,10 @@ def test_many_ranks_move_each_byte_once_in_large_calls(shards):
         assert calls["busiest_rank_bytes"] < 1.5 * calls["bytes"] / (
             32 if shards == "columns" else 64
         )
-    for phase, ranks in many["planning"].items():
-        assert (
-            ranks["rank_0"]["message_bytes"] < 3 * few["planning"][phase]["rank_0"]["message_bytes"]
-        )
+    for phase in many["planning"]:
+        before, after = (one["planning"][phase]["rank_0"]["message_bytes"] for one in (few, many))
+        # Rank 0 lists each rank's row in the file.
+        assert after < 3 * before + 64 * 256
 
 
 def test_a_rank_pays_for_its_own_experts_and_all_stages_write_at_once():

@@ -12,8 +12,8 @@ from .registry import Adapter, Conversion, adapter_for
 class FlatDict(Mapping[str, Part]):
     """It may have hundreds of thousands of tensors, so a `Part` is made only on demand."""
 
-    def __init__(self, live: dict[str, Any], adapters: set[Adapter], kinds: list[str]) -> None:
-        self._live, self._adapters = live, adapters
+    def __init__(self, live: dict[str, Any], common: Adapter, kinds: list[str]) -> None:
+        self._live, self._common = live, common
         self.kinds = kinds
         """In the order of the keys."""
 
@@ -23,19 +23,19 @@ class FlatDict(Mapping[str, Part]):
             return None
         if set(map(type, data)) != {str}:
             return None
-        adapters, kinds = set(), []
+        adapters, kinds = {}, []
         for item in data.values():
             adapter = adapter_for(item)
             if adapter is None or isinstance(adapter, Conversion):
                 return None
-            adapters.add(adapter)
+            adapters[id(adapter)] = adapter
             kinds.append(adapter.kind_of(item))
         is_flat = all(kind.startswith(("tensor", "shard")) for kind in set(kinds))
-        return cls(data, adapters, kinds) if is_flat else None
+        common = adapters.popitem()[1] if len(adapters) == 1 else Adapter()
+        return cls(data, common, kinds) if is_flat else None
 
     def declare(self, entry: Entry, walk: Any) -> None:
-        common = next(iter(self._adapters)) if len(self._adapters) == 1 else Adapter()
-        common.declare_all(self._live, entry, walk)
+        self._common.declare_all(self._live, entry, walk)
 
     def __getitem__(self, key: str) -> Part:
         adapter = adapter_for(self._live[key])
