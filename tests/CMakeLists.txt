@@ -47,9 +47,11 @@ foreach(part core torch cuda)
   endif()
 endforeach()
 
-add_executable(api_2 compatibility/api_2.cpp)
-target_link_libraries(api_2 PRIVATE relight::core)
-add_test(NAME compatibility.api_2 COMMAND api_2)
+foreach(name api_2 api_2_run)
+  add_executable(${name} compatibility/${name}.cpp)
+  target_link_libraries(${name} PRIVATE relight::core)
+  add_test(NAME compatibility.${name} COMMAND ${name})
+endforeach()
 
 add_executable(format_1 compatibility/format_1.cpp)
 target_link_libraries(format_1 PRIVATE relight::core)
@@ -89,6 +91,13 @@ if(RELIGHT_WITH_TORCH)
                          ENVIRONMENT "${python_test_environment}")
   endforeach()
   add_probe(torch_probe relight::torch)
+
+  add_executable(run_2 compatibility/run_2.cpp)
+  target_link_libraries(run_2 PRIVATE relight::torch)
+  target_compile_options(run_2 PRIVATE -O0)
+  add_test(NAME compatibility.run_2 COMMAND sh -ec
+    "rm -rf copy_2; cp -R \"$0\" copy_2; \"$1\" check copy_2"
+    ${CMAKE_CURRENT_SOURCE_DIR}/compatibility/run_2/libtorch $<TARGET_FILE:run_2>)
 
   file(GLOB scripts CONFIGURE_DEPENDS python/test_*.py)
   if(NOT RELIGHT_WITH_PYTHON)

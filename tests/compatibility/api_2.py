@@ -7,11 +7,11 @@ import numpy as np
 import relight
 
 
-def deal(states):
-    return [item for state in states for item in state][relight.rank() :: relight.world_size()]
+def deal(states, rank, world_size):
+    return [item for state in states for item in state][rank::world_size]
 
 
-relight.register_adapter(Fraction, str, lambda live, state: Fraction(state))
+relight.register_adapter(type=Fraction, to_state=str, from_state=lambda live, text: Fraction(text))
 weights = np.zeros((4, 3), np.float32)
 keep = relight.Keep(last=1, best=1, metric="loss")
 run = relight.Run("run", keep=keep, save_on_improvement=True, config={"rate": 0.5})

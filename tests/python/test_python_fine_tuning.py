@@ -173,3 +173,12 @@ def test_a_model_without_a_config_is_exported_with_a_note(path):
     assert "config.json" in relight.export(path, path.parent / "out")[0]
     written = safetensors.torch.load_file(path.parent / "out/model.safetensors")
     assert_close(written, dict(state["model"].state_dict()), rtol=0, atol=0)
+
+
+def test_export_takes_the_commands_names_of_types_and_no_empty_choice(path):
+    relight.save(path, {"model": net()})
+    relight.export(path, out := path.parent / "half.safetensors", dtype="bf16")
+    written = safetensors.torch.load_file(out).values()
+    assert {one.dtype for one in written if one.is_floating_point()} == {torch.bfloat16}
+    with pytest.raises(relight.UsageError, match="`only` is empty"):
+        relight.export(path, path.parent / "none", only=[])

@@ -17,7 +17,7 @@ from torch import nn
 
 import relight
 from checkpoints import training_state
-from jobs import ROOT, probe, probe_job
+from jobs import BIN, ROOT, probe, probe_job
 
 # The wheel has none, and these tests run against it too.
 HAS_MPI = relight._core.has_mpi
@@ -328,7 +328,9 @@ def test_the_first_releases_python_program_and_file(tmp_path):
     )
 
 
-@pytest.mark.parametrize("name", ["api_2.py", "api_2_data.py", "api_2_local.py"])
+@pytest.mark.parametrize(
+    "name", ["api_2.py", "api_2_data.py", "api_2_loading.py", "api_2_local.py"]
+)
 def test_the_second_releases_python_programs(tmp_path, name):
     subprocess.run([sys.executable, ROOT / "tests/compatibility" / name], cwd=tmp_path, check=True)
 
@@ -338,6 +340,18 @@ def test_a_run_of_the_first_release_goes_on(tmp_path):
     run = shutil.copytree(folder / "format_1/python_run", tmp_path / "run")
     done = job("python", 1, folder / "run_1.py", "check", run)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(
+    ("run", "program"),
+    [("python", "run_2.py"), ("sharded", "sharded_2.py"), ("local", "local_2.py")],
+)
+def test_a_run_of_the_second_release_goes_on(tmp_path, run, program):
+    folder = ROOT / "tests/compatibility"
+    copy = shutil.copytree(folder / "run_2" / run, tmp_path / "copy")
+    env = os.environ | {"PATH": f"{BIN}:{os.environ['PATH']}"}
+    words = [sys.executable, folder / program, "check", copy]
+    subprocess.run(words, cwd=tmp_path, env=env, check=True, timeout=300)
 
 
 def test_the_first_releases_libtorch_file():

@@ -13,6 +13,7 @@ from torch.testing import assert_close
 from torch.utils import data
 
 import relight
+from compatibility import run_program
 from resuming import Launch, assert_exact, with_stops
 from test_python_lanes import taking
 from test_python_resumable import Augmented, Stream, training
@@ -116,3 +117,7 @@ def test_accelerates_loader_goes_on_with_other_processes(tmp_path):
         seen += [n for _ in range(steps) for loader in ranks for n in next(loader).tolist()]
         relight.save(tmp_path / "loader.h5", {"loader": ranks[0]})
     assert seen == torch.randperm(48, generator=torch.Generator().manual_seed(7)).tolist()
+
+
+def test_the_second_releases_program_with_accelerate(tmp_path):
+    run_program("api_2_accelerate.py", tmp_path)

@@ -10,6 +10,7 @@ from torch.testing import assert_close
 from torch.utils import data
 
 import relight
+from compatibility import go_on_with
 from relight.integrations.lightning import Checkpoint
 from resuming import Launch
 
@@ -214,3 +215,7 @@ def test_what_would_resume_wrongly_fails_at_once(tmp_path, monkeypatch):
     monkeypatch.delattr(L.pytorch.loops._FitLoop, "_load_combined_loader_states")
     with pytest.raises(relight.UsageError, match=r"has no fit_loop\._load.*tested with 2"):
         fit(Checkpoint(tmp_path))
+
+
+def test_a_run_of_the_second_release_goes_on(tmp_path):
+    go_on_with("lightning", "lightning_2.py", tmp_path)

@@ -9,6 +9,7 @@ import transformers
 from torch.testing import assert_close
 
 import relight
+from compatibility import go_on_with
 from jobs import BIN
 from relight.integrations.transformers import Trainer, TrainerMixin
 from resuming import Launch
@@ -152,3 +153,7 @@ def test_a_model_inside_another_module_is_exported_alone(tmp_path):
     relight.export(tmp_path / "a.h5", tmp_path / "out")
     loaded = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "out")
     assert torch.equal(loaded(TOKENS).logits, outer["inner"](TOKENS).logits)
+
+
+def test_a_run_of_the_second_release_goes_on(tmp_path):
+    go_on_with("trainer", "trainer_2.py", tmp_path)
