@@ -1,6 +1,9 @@
 """Sphinx's settings. Its source directory is the repository, so the pages keep their own links."""
 
+import re
 from pathlib import Path
+
+import relight
 
 project = "Relight"
 extensions = ["myst_parser", "sphinx.ext.autodoc", "breathe"]
@@ -25,6 +28,17 @@ html_theme = "furo"
 html_title = "Relight"
 html_copy_source = False
 html_show_copyright = False
+html_static_path = ["style.css"]
+html_css_files = ["style.css"]
 html_extra_path = ["index.html"]
 toc_object_entries_show_parents = "hide"
 maximum_signature_line_length = 88
+
+# The API pages are ordered by topic, so each new name or header needs a line there.
+_site = Path(__file__).parent
+_listed = re.findall(r":: ([\w./]+)", "".join(page.read_text() for page in _site.glob("*-api.rst")))
+_include = _site.parents[1] / "include"
+_headers = {str(path.relative_to(_include)) for path in _include.rglob("*.hpp")}
+_headers -= {"relight/relight.hpp", "relight/torch.hpp"}
+if _missing := {*relight.__all__, *_headers} - {*_listed, "integrations"}:
+    raise ValueError(f"the API pages lack {sorted(_missing)}")
