@@ -1,5 +1,6 @@
 // Which calls reach MPI-IO and the kernel, and in what order.
 #include <fcntl.h>
+#include <unistd.h>
 
 #include <set>
 #include <thread>
@@ -93,6 +94,42 @@ TEST_P(IoPattern, SmallTensorsAreNotMovedOnePerCall) {
   load(world, path, many, {.io = io});
   EXPECT_LT(mpi_io.collective_calls, 20);
   EXPECT_EQ(mpi_io.collective_calls > 0, io == Io::collective);
+}
+
+TEST_F(MpiTest, SmallNeighborsAreReadFromTheCacheTogether) {
+  std::vector<Bytes> tensors(600);
+  State many;
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    tensors[i] = random_bytes(i % 100 == 50 ? 9000 : 1000 + i, i);
+    many.track(std::to_string(1000 + i), view(tensors[i]));
+  }
+  const std::vector<Bytes> saved = tensors;
+  save(world, path, many);
+  for (Bytes& bytes : tensors) std::ranges::fill(bytes, 0);
+  int reads = 0;
+  const Intercept count(directory, [&](const SystemCall& call) {
+    reads += call.name == "read" ? 1 : 0;
+    return 0;
+  });
+  load(world, path, many, {.io = Io::direct});
+  EXPECT_TRUE(tensors == saved);
+  EXPECT_LT(reads, 60);
+}
+
+TEST_F(MpiTest, ReadingAheadTakesFewThreadsHoweverManyRangesThereAre) {
+  Bytes own(100 << 20);
+  State state = State().track("own", view(own), {.placement = Placement::per_rank()});
+  save(world, path, state);
+  on_root([&] {
+    ::posix_fadvise(detail::File(path, O_RDONLY).descriptor(), 0, 0, POSIX_FADV_DONTNEED);
+  });
+  std::set<pid_t> threads;
+  const Intercept note(directory, [&](const SystemCall& /*call*/) {
+    threads.insert(::gettid());
+    return 0;
+  });
+  load(world, path, state, {.io = Io::direct});
+  EXPECT_LE(threads.size(), 12);
 }
 
 TEST_P(IoPattern, HoldersShareTheWritingOfAReplica) {

@@ -78,6 +78,32 @@ TEST_P(OutOfMemory, InABackgroundSaveIsAnErrorOnEveryRank) {
   fail_each_allocation([&](State& state) { save_async(world, path, state, {.io = io}).wait(); });
 }
 
+TEST_P(OutOfMemory, WhileTheTensorsMoveInTheFileLeavesNoRankWithTheOldOffsets) {
+  if (io != Io::direct) GTEST_SKIP() << "the plan is the same in every mode";
+  const Bytes saved = columns = random_bytes(columns.size(), static_cast<std::uint64_t>(rank));
+  std::string text;
+  State state = fresh_state();
+  state.track("text", text);
+  for (const int victim : {0, size - 1}) {
+    for (std::int64_t nth = 0;; ++nth) {
+      // It lies before the tensors.
+      text.assign(text.size() > 1 ? 1 : 50'000, 'x');
+      countdown = rank == victim ? nth : -1;
+      try {
+        save(world, path, state, {.io = io});
+      } catch (const Error& error) {
+        EXPECT_THAT(error.what(), HasSubstr("memory"));
+      }
+      const bool was_hit = countdown.exchange(-1) < 0 && rank == victim;
+      save(world, path, state, {.io = io});
+      std::ranges::fill(columns, 0);
+      load(world, path, state, {.io = io});
+      EXPECT_TRUE(columns == saved);
+      if (sum(was_hit ? 1 : 0) == 0 && text.size() > 1) break;
+    }
+  }
+}
+
 TEST_P(OutOfMemory, InALoadIsAnErrorOnEveryRank) {
   save(world, path, fresh_state());
   fail_each_allocation([&](State& state) { load(world, path, state, {.io = io}); });
