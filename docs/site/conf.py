@@ -23,6 +23,7 @@ autodoc_member_order = "bysource"
 autodoc_default_options = {"members": True, "undoc-members": True}
 breathe_projects = {"relight": Path(__file__).parents[2] / "build/docs/xml"}
 breathe_default_project = "relight"
+breathe_show_include = False
 
 html_theme = "furo"
 html_title = "Relight"
@@ -42,3 +43,23 @@ _headers = {str(path.relative_to(_include)) for path in _include.rglob("*.hpp")}
 _headers -= {"relight/relight.hpp", "relight/torch.hpp"}
 if _missing := {*relight.__all__, *_headers} - {*_listed, "integrations"}:
     raise ValueError(f"the API pages lack {sorted(_missing)}")
+
+
+def _drop_generated_docstring(app, what, name, obj, options, lines):
+    """A dataclass without a docstring gets its signature as one, which its fields would repeat."""
+    if what == "class" and lines and lines[0].startswith(f"{obj.__name__}("):
+        lines.clear()
+
+
+def _show_public_parts(app, page, source):
+    """Breathe would list a header's private members too, and has no setting for all headers."""
+    parts = (
+        "briefdescription detaileddescription innernamespace public-type public-attrib "
+        "public-static-attrib public-func public-static-func innerclass enum typedef var func"
+    )
+    source[0] = re.sub(r"(?m)^\.\. doxygenfile:: .*", rf"\g<0>\n   :sections: {parts}", source[0])
+
+
+def setup(app):
+    app.connect("source-read", _show_public_parts)
+    app.connect("autodoc-process-docstring", _drop_generated_docstring)
