@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+from sphinx.application import Sphinx
+
 import relight
 
 project = "Relight"
@@ -45,13 +47,15 @@ if _missing := {*relight.__all__, *_headers} - {*_listed, "integrations"}:
     raise ValueError(f"the API pages lack {sorted(_missing)}")
 
 
-def _drop_generated_docstring(app, what, name, obj, options, lines):
+def _drop_generated_docstring(
+    _app: Sphinx, what: str, _name: str, obj: type, _options: object, lines: list[str]
+) -> None:
     """A dataclass without a docstring gets its signature as one, which its fields would repeat."""
     if what == "class" and lines and lines[0].startswith(f"{obj.__name__}("):
         lines.clear()
 
 
-def _show_public_parts(app, page, source):
+def _show_public_parts(_app: Sphinx, _page: str, source: list[str]) -> None:
     """Breathe would list a header's private members too, and has no setting for all headers."""
     parts = (
         "briefdescription detaileddescription innernamespace public-type public-attrib "
@@ -60,6 +64,6 @@ def _show_public_parts(app, page, source):
     source[0] = re.sub(r"(?m)^\.\. doxygenfile:: .*", rf"\g<0>\n   :sections: {parts}", source[0])
 
 
-def setup(app):
+def setup(app: Sphinx) -> None:
     app.connect("source-read", _show_public_parts)
     app.connect("autodoc-process-docstring", _drop_generated_docstring)
