@@ -1,6 +1,7 @@
 #include "checkpoint/load.hpp"
 
 #include <algorithm>
+#include <memory>
 
 #include "base/clock.hpp"
 #include "base/log.hpp"
@@ -73,10 +74,12 @@ Loaded match_and_read(Group& group, const std::filesystem::path& path, const Sta
   const LoadOptions options = check_arguments(group, path, tracked, given);
 
   OpenCheckpoint checkpoint(group, path, options.io, options.tuning, elsewhere);
-  std::optional<StoredEntries> listed;
+  std::unique_ptr<StoredEntries> listed;
   Exclusions exclusions(options.exclude);
-  on_all(group, [&] { listed.emplace(checkpoint.contents(), options, exclusions); });
-  const StoredEntries& entries = listed.value();
+  on_all(group, [&] {
+    listed = std::make_unique<StoredEntries>(checkpoint.contents(), options, exclusions);
+  });
+  const StoredEntries& entries = *listed;
   const OwnEntries own = OwnEntries::read(group, checkpoint, entries, tracked, options.world);
 
   end_phase("open");

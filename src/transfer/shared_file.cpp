@@ -110,8 +110,9 @@ const Aggregators& SharedFile::aggregators() {
 }
 
 void SharedFile::move(Transfer& transfer) {
+  const Aggregators& chosen = aggregators();
   if (io_ == Io::collective && file_) {
-    group_.collective_io()->move(group_, aggregators(), *file_, tuning_, transfer);
+    group_.collective_io()->move(group_, chosen, *file_, tuning_, transfer);
   } else {
     move_plainly(transfer);
   }
