@@ -1,5 +1,6 @@
 """Loaders and their workers. PyTorch's loader and an uninterrupted run are the oracles."""
 
+import gc
 import random
 
 import numpy as np
@@ -200,6 +201,30 @@ def test_an_untracked_loader_is_named_when_a_step_is_an_epoch(tmp_path, kind):
         return seen
 
     assert_told(program, tmp_path, "DataLoader")
+
+
+def test_new_epochs_start_no_search_of_the_heap_but_a_foreign_iterator_does(tmp_path, monkeypatch):
+    loader = relight.DataLoader(Numbers(), global_batch=4)
+    theirs = data.DataLoader(Numbers(), 2)
+    run = relight.Run(tmp_path, save_every=1).track(loader=loader)
+    run.resume()
+
+    def train(steps):
+        for _ in range(steps):
+            next(loader)
+            run.end_step()
+
+    train(2)
+    searches, get_objects = [], gc.get_objects
+    monkeypatch.setattr(gc, "get_objects", lambda: searches.append(1) or get_objects())
+    train(6)
+    assert not searches
+    next(batches := iter(theirs))
+    train(1)
+    run.finish()
+    assert searches and batches
+    report = relight.load(relight.find_checkpoint(tmp_path), {"loader": loader})
+    assert "mid-epoch" in " ".join(report.inexact_because)
 
 
 def test_an_epoch_that_is_cut_short_counts_as_done():

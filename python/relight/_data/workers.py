@@ -12,6 +12,7 @@ from torch.utils import data
 from .. import _core
 from .._adapters import register_frameworks
 from .._errors import UsageError
+from .._state import usage
 from .inspection import attributes_in
 from .randomness import leaving_no_trace, own_generators, reseed_global, states_of
 from .streams import StreamBatches
@@ -92,7 +93,11 @@ class Workers:
         with torch.device("cpu"):
             generator = torch.Generator().manual_seed(seed)
             options: dict[str, Any] = {"batch_size": None, "collate_fn": _as_it_is, **self._options}
-            return iter(data.DataLoader(server, sampler=requests, generator=generator, **options))
+            answers = iter(
+                data.DataLoader(server, sampler=requests, generator=generator, **options)
+            )
+        usage.own_iterators.add(answers)
+        return answers
 
 
 def _check_indexed(dataset: Any) -> None:

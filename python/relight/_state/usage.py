@@ -21,6 +21,8 @@ class Use:
 _uses: dict[int, Use] = {}
 _pauses: list[None] = []
 _declarations: list[None] = []
+own_iterators: weakref.WeakSet[Any] = weakref.WeakSet()
+"""Those of PyTorch's loaders that Relight's loaders have made."""
 steps = 0
 """Of all optimizers, in training."""
 

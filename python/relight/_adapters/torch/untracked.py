@@ -21,7 +21,8 @@ from .origins import with_subclasses
 
 class _Instances:
     """Those of some classes. The search through all objects takes milliseconds, so it is repeated
-    only if the references to the classes have changed, of which each instance holds one.
+    only if the references to the classes have changed, of which each instance holds one. Relight's
+    own iterators are left out, since each epoch has a new one.
     """
 
     def __init__(self, *bases: type) -> None:
@@ -31,9 +32,11 @@ class _Instances:
 
     def __call__(self, anew: bool = False) -> list[Any]:
         kinds = {kind for base in self._bases for kind in with_subclasses(base)}
-        counts = list(map(sys.getrefcount, kinds))
+        own = {id(one): id(type(one)) for one in usage.own_iterators}
+        counts = [sys.getrefcount(kind) - list(own.values()).count(id(kind)) for kind in kinds]
         if anew or counts != self._counts or any(one() is None for one in self._found):
-            self._found = [weakref.ref(one) for one in gc.get_objects() if type(one) in kinds]
+            found = (one for one in gc.get_objects() if type(one) in kinds)
+            self._found = [weakref.ref(one) for one in found if id(one) not in own]
             self._counts = counts
         return [thing for one in self._found if (thing := one()) is not None]
 
