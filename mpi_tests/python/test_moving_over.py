@@ -93,6 +93,17 @@ def test_a_flat_directory_gives_its_step_and_its_scheduler(directory):
     run.finish()
 
 
+def test_the_warning_names_an_optimizer_that_is_left_behind(directory, monkeypatch):
+    (old := Job((4,), 1)).train()
+    dcp.save({"app": old}, checkpoint_id=directory / "dcp")
+    monkeypatch.setattr(relight._core, "warn", (warnings := []).append)
+    run = relight.Run(directory / "run").track(model=Job((4,), 2).model)
+    relight.integrations.dcp.resume(run, directory / "dcp", step=2)
+    run.finish()
+    ends = [line.partition("without ")[2] for line in warnings]
+    assert ends == (["app.optim, the random generators"] if dist.get_rank() == 0 else [])
+
+
 def test_a_frozen_tensor_that_one_rank_changes_is_stored_whole(path):
     part = relight.Trainable((job := Job((4,), 1, frozen=True)).model)
     if dist.get_rank() == 2:

@@ -1,6 +1,7 @@
 """To and from the directories of torch.distributed.checkpoint, with each rank on its own shards."""
 
 import contextlib
+import itertools
 import os
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -92,6 +93,17 @@ def _tracked(run: Run) -> tuple[tuple[str, Any], dict[str, Any], dict[str, Any]]
     return model, optimizers, others
 
 
+def _outermost(keys: Iterable[str], used: Iterable[str]) -> list[str]:
+    """Names a whole optimizer once, and not by each of its keys."""
+
+    def prefixes(key: str) -> Iterator[str]:
+        return itertools.accumulate(key.split("."), "{}.{}".format)
+
+    shared = {prefix for key in used for prefix in prefixes(key)}
+    names = sorted({next((one for one in prefixes(key) if one not in shared), key) for key in keys})
+    return names[:20] + [f"{len(names) - 20} more"] * (len(names) > 20)
+
+
 class _Takeover:
     """DCP joins nested keys with dots, and each program nests them in its own way."""
 
@@ -145,7 +157,7 @@ class _Takeover:
         for prefix, keys, give in after:
             give(self._loaded(prefix, keys))
         lacking = self._run._open()[1].objects.keys() - {*taken, *optimizers}
-        left_out = sorted(lacking) + sorted(set(rest) - {step_key})[:5]
+        left_out = sorted(lacking) + _outermost(set(rest) - {step_key}, used)
         return self._step(step_key, optimizers.values()), left_out
 
     def _add_optimizer(self, name: str, model: Any, optimizer: Any) -> Any:
