@@ -63,7 +63,7 @@ TEST_F(Streams, MoreRanksAreRefusedOrGetDistinctRepeatableStreams) {
 
   EXPECT_THAT(
       agreed_error<IncompatibleError>([&] { load(world, path, state); }),
-      AllOf(HasSubstr("saved by " + std::to_string(savers) + " ranks"),
+      AllOf(HasSubstr("saved by " + std::to_string(savers) + (savers == 1 ? " rank," : " ranks,")),
             HasSubstr("this job has " + std::to_string(size)), HasSubstr("world = lenient")));
 
   const LoadReport report = load(world, path, state, {.world = Match::lenient});

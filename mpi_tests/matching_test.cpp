@@ -32,9 +32,12 @@ TEST_P(Matching, StrictKeysListWhatIsMissingAndUnusedAndLenientKeysSkipIt) {
   if (is_last) state.track("extra", extra);
   EXPECT_THAT(
       agreed_error<IncompatibleError>([&] { load(world, path, state, {.io = io}); }),
-      AllOf(HasSubstr("Missing from the file: extra."), HasSubstr("Not asked for: moments.")));
+      AllOf(HasSubstr("Missing from the file: extra."), HasSubstr("Not asked for: moments."),
+            HasSubstr("Its objects are: count, moments, weights."), HasSubstr("`exclude`")));
   EXPECT_THAT(weights, Each(0));
   EXPECT_EQ(count, 0);
+  EXPECT_THAT(load(world, path, state, {.io = io, .exclude = {"extra", "moments"}}).restored,
+              Contains("weights"));
 
   const LoadReport report = load(world, path, state, {.io = io, .keys = Match::lenient});
   EXPECT_THAT(report.missing, ElementsAre("extra"));

@@ -281,6 +281,20 @@ TEST_F(Resuming, AnotherRunsWeightsAloneStartAtStepZero) {
   }
 }
 
+TEST_F(Resuming, WeightsThatTheFileLacksAreNamed) {
+  train_to(1);
+  ResumeOptions how{.initial_weights = directory.native(), .weights = {"backbone"}};
+  std::vector<double> backbone(64, 5);
+  relight::Run run(solo, directory / "fine-tuning");
+  run.track("backbone", view(backbone));
+  EXPECT_THAT(message_of<IncompatibleError>([&] { run.resume(how); }),
+              AllOf(::testing::ContainsRegex("Its objects are: .*model"), HasSubstr("`renames`")));
+  how.keys = Match::lenient;
+  run.resume(how);
+  EXPECT_THAT(warnings.lines, ElementsAre(HasSubstr("stay as the program has set them: backbone")));
+  EXPECT_THAT(backbone, ::testing::Each(5));
+}
+
 TEST_F(Resuming, ATrialPausesAtItsRungLevelsAndTheSameCodeRunsWithNoDirectory) {
   const auto run_trial = [&](const fs::path& where, std::int64_t max_level) {
     double loss = 1;

@@ -70,6 +70,10 @@ std::string list_some(std::span<const std::string> items, std::string_view separ
   return result;
 }
 
+std::string count_of(std::int64_t count, std::string_view noun) {
+  return cat(count, ' ', noun, count == 1 ? "" : "s");
+}
+
 std::string format_bytes(std::uint64_t bytes) {
   if (bytes < 1000) return cat(bytes, " B");
   constexpr std::array units = {"kB", "MB", "GB", "TB", "PB", "EB"};

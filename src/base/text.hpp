@@ -35,6 +35,8 @@ std::string quote(const std::filesystem::path& text);
 
 /// "a, b, c and 7 more"
 std::string list_some(std::span<const std::string> items, std::string_view separator = ", ");
+/// "1 rank" or "2 ranks"
+std::string count_of(std::int64_t count, std::string_view noun);
 /// "1.49 GB"
 std::string format_bytes(std::uint64_t bytes);
 std::string format_fixed(double number, int decimals);

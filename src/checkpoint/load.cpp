@@ -35,7 +35,7 @@ LoadOptions check_arguments(Group& group, const std::filesystem::path& path,
 
   for (const std::string& name : options.only) {
     if (!group.any(std::ranges::count(tracked, name, &Tracked::name) > 0)) {
-      throw UsageError(cat("`only` names ", quote(name), ", which no rank tracks"));
+      throw UsageError(cat("the load is to fill ", quote(name), ", which no rank tracks"));
     }
   }
   return options;

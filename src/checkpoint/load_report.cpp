@@ -1,6 +1,7 @@
 #include "checkpoint/load_report.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "base/text.hpp"
 #include "comm/shuffle.hpp"
@@ -18,7 +19,16 @@ Names users_only(Names names) {
   return names;
 }
 
-void refuse_keys(const LoadReport& report) {
+Names objects_in(const Contents& contents) {
+  std::set<std::string_view> objects;
+  for (std::size_t row = 0; row < contents.tensors.size(); ++row)
+    objects.insert(tracked_part(contents.tensors[row].name));
+  for (const auto& [name, value] : contents.values) objects.insert(tracked_part(name));
+  for (const std::string& name : contents.entries.per_rank) objects.insert(tracked_part(name));
+  return users_only({objects.begin(), objects.end()});
+}
+
+void refuse_keys(const LoadReport& report, const Contents& contents) {
   const Names missing = users_only(report.missing);
   const Names unused = users_only(report.unused);
   if (missing.empty() && unused.empty()) return;
@@ -26,7 +36,10 @@ void refuse_keys(const LoadReport& report) {
       cat(quote(report.path), " has other entries than the state.",
           missing.empty() ? "" : " Missing from the file: " + list_some(missing) + ".",
           unused.empty() ? "" : " Not asked for: " + list_some(unused) + ".",
-          " Load with keys = lenient to skip them, or choose parts with `only`."));
+          missing.empty() ? ""
+                          : cat(" Its objects are: ", list_some(objects_in(contents)),
+                                ". If only the names differ, give `renames`."),
+          " To go on without those entries, name them in `exclude`, or load with keys = lenient."));
 }
 
 void explain_inexactness(LoadReport& report, int world_size, bool has_same_streams, bool partial) {
@@ -86,17 +99,17 @@ LoadReport check_load(Group& group, const std::filesystem::path& path, const Con
   if (options.dtypes == Match::lenient) report.converted = union_of(group, plan.converted);
   if (report.saved_world_size != group.size() && options.world == Match::strict &&
       !per_rank.empty()) {
-    throw IncompatibleError(cat(quote(path), " was saved by ", report.saved_world_size,
-                                " ranks, and this job has ", group.size(), ". Run on ",
-                                report.saved_world_size, ", load with world = lenient, or use ",
-                                "`only` to leave out the per-rank entries: ", list_some(per_rank)));
+    throw IncompatibleError(
+        cat(quote(path), " was saved by ", count_of(report.saved_world_size, "rank"),
+            ", and this job has ", group.size(), ". Run on ", report.saved_world_size,
+            ", or load with world = lenient. These entries are per rank: ", list_some(per_rank)));
   }
   if (const Names mismatches = union_of(group, plan.mismatches); !mismatches.empty()) {
     throw IncompatibleError(cat(quote(path), " does not fit: ", list_some(mismatches, "; ")));
   }
   report.missing = union_of(group, plan.missing);
   std::erase_if(report.missing, is_bookkeeping);
-  if (options.keys == Match::strict) refuse_keys(report);
+  if (options.keys == Match::strict) refuse_keys(report, contents);
 
   report.generators = union_of(group, plan.generators);
   report.inexact_because = union_of(group, plan.inexact_because);

@@ -83,8 +83,9 @@ Result show_checkpoint(const std::string& checkpoint) {
                  {"entries", Value::Map()}}};
   for (const auto& [name, entry] : entries) result.json["entries"].map()[name] = entry.json;
   result.lines = {cat(path.native(), ": step ", contents.summary.step, ", ",
-                      contents.summary.world_size, " ranks, ", format_bytes(reader.file_bytes()),
-                      ", saved ", format_time(contents.summary.saved_at))};
+                      count_of(contents.summary.world_size, "rank"), ", ",
+                      format_bytes(reader.file_bytes()), ", saved ",
+                      format_time(contents.summary.saved_at))};
   if (!contents.config.is_null() && !contents.config.at("architecture").is_null()) {
     result.lines.push_back("architecture " + abbreviate(contents.config.at("architecture")));
   }

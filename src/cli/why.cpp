@@ -87,8 +87,8 @@ void explain_exactness(const detail::FileReader& reader, int ranks, const WhyOpt
                                 std::back_inserter(of_ranks));
     std::erase_if(of_ranks, is_bookkeeping);
     if (!is_free_of_ranks(stored)) {
-      reasons.push_back(
-          cat("it was saved by ", contents.summary.world_size, " ranks, and the job has ", ranks));
+      reasons.push_back(cat("it was saved by ", count_of(contents.summary.world_size, "rank"),
+                            ", and the job has ", ranks));
     } else if (!of_ranks.empty()) {
       reasons.push_back("these belong to ranks, not to streams: " + list_some(of_ranks));
     }
@@ -126,7 +126,7 @@ void check_world(const std::filesystem::path& path, const WhyOptions& options, C
   result.json["step"] = summary.step;
   result.json["saved_ranks"] = summary.world_size;
   const std::string sizes =
-      cat("it was saved by ", summary.world_size, " ranks, and the job has ", ranks);
+      cat("it was saved by ", count_of(summary.world_size, "rank"), ", and the job has ", ranks);
   // Weights alone, such as imported ones, load on any number of ranks.
   const bool has_ranks = !std::ranges::all_of(reader.contents().entries.per_rank, is_bookkeeping);
   if (ranks != summary.world_size && has_ranks && !options.lenient) {

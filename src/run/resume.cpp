@@ -8,6 +8,7 @@
 #include "checkpoint/load.hpp"
 #include "comm/agreement.hpp"
 #include "state/difference.hpp"
+#include "state/names.hpp"
 #include "state/secrets.hpp"
 #include "state/walk.hpp"
 #include "store/directory.hpp"
@@ -214,6 +215,18 @@ class Resume {
     });
   }
 
+  static void tell_of_weights(const LoadReport& load) {
+    const std::string start = cat("starting at step 0 with the weights of ", quote(load.path));
+    Texts missing = load.missing;
+    std::erase_if(missing, is_reserved);
+    if (missing.empty()) {
+      log_info(start);
+    } else {
+      log_warning(cat(start, ", but it lacks these, which stay as the program has set them: ",
+                      list_some(missing)));
+    }
+  }
+
   /// Only on rank 0.
   void tell() const {
     for (const std::string& reason : report_.skipped) log_warning(reason + "; passed over");
@@ -231,7 +244,7 @@ class Resume {
         outcome["inexact_because"] = Value::of(load->inexact_because);
         outcome["changed_config"] = Value::of(report_.changed_config);
       } else {
-        log_info(cat("starting at step 0 with the weights of ", quote(load->path)));
+        tell_of_weights(*load);
       }
     }
     if (files_ != nullptr && !report_.skipped.empty())
