@@ -88,8 +88,10 @@ TEST_F(Damage, AnyOtherLength) {
 }
 
 TEST_F(Damage, AFileOfAnotherKind) {
-  write_file(path, std::string(10'000, 'x'));
-  EXPECT_THAT(refusal(), HasSubstr("no Relight seal"));
+  for (const std::size_t length : {10'000UL, 100UL}) {
+    write_file(path, std::string(length, 'x'));
+    EXPECT_THAT(refusal(), AllOf(HasSubstr("no Relight seal"), HasSubstr("relight.convert")));
+  }
 }
 
 TEST_F(Damage, MetadataThatContradictsItself) {

@@ -61,7 +61,7 @@ TEST_F(Locks, ASecondJobWaitsThenNamesTheHolderAndTheLockDiesWithIt) {
   options.lock_timeout = std::chrono::milliseconds(50);
   EXPECT_THAT(message_of<IoError>([&] { train_to(2); }),
               AllOf(HasSubstr("locked by process " + std::to_string(orphan.id()) + " on "),
-                    HasSubstr("waited 50 ms")));
+                    ::testing::EndsWith("waited 50 ms")));
   EXPECT_EQ(step_of(find_checkpoint(directory)), 1) << "readers need no lock";
 
   options.lock_timeout = std::chrono::seconds(10);
@@ -72,6 +72,12 @@ TEST_F(Locks, ASecondJobWaitsThenNamesTheHolderAndTheLockDiesWithIt) {
   EXPECT_EQ(resumed_step(), 1);
   write_file(directory / "worker may go", "");
   std::this_thread::sleep_for(std::chrono::milliseconds(50));
+}
+
+TEST_F(Locks, AProcessThatWaitsForItselfIsToldSo) {
+  options.lock_timeout = {};
+  const Job first(directory, options);
+  EXPECT_THAT(message_of<IoError>([&] { train_to(1); }), HasSubstr("that is this process"));
 }
 
 TEST_F(Locks, WithoutLocksItWarnsAndSparesRecentTemporaryFiles) {

@@ -16,11 +16,12 @@
 namespace relight::detail {
 namespace {
 
+std::string this_process() { return cat("process ", ::getpid(), " on ", host_name()); }
+
 std::string describe_self() {
   const std::string job = environment_variable("SLURM_JOB_ID");
-  const std::string holder =
-      cat("process ", ::getpid(), " on ", host_name(),
-          job.empty() ? "" : cat(" (Slurm job ", job, ")"), ", since ", format_time(unix_time()));
+  const std::string holder = cat(this_process(), job.empty() ? "" : cat(" (Slurm job ", job, ")"),
+                                 ", since ", format_time(unix_time()));
   return to_json(Value::Map{{"version", control_version}, {"holder", holder}}) + "\n";
 }
 
@@ -35,6 +36,13 @@ std::string describe_holder(const std::filesystem::path& directory) {
   }
 }
 
+/// A notebook's cell that is run again makes the new Run while the old one lives.
+std::string advice_for(std::string_view holder) {
+  const std::string self = this_process();
+  if (!holder.starts_with(self + ',') && !holder.starts_with(self + ' ')) return "";
+  return "; that is this process, so end its earlier Run first (in Python, with `close`)";
+}
+
 }  // namespace
 
 DirectoryLock::DirectoryLock(std::filesystem::path directory, std::chrono::milliseconds timeout)
@@ -42,15 +50,18 @@ DirectoryLock::DirectoryLock(std::filesystem::path directory, std::chrono::milli
       file_(directory_ / in_run::lock, O_RDWR | O_CREAT | O_NOFOLLOW) {
   OtherClaims others(directory_);
   if (!try_acquire(others)) {
-    if (timeout.count() > 0 || lock_ != OpenFile::Lock::busy)
-      log_info(cat("waiting for ", describe_holder(directory_), " to leave ", quote(directory_)));
+    if (timeout.count() > 0 || lock_ != OpenFile::Lock::busy) {
+      const std::string holder = describe_holder(directory_);
+      log_info(cat("waiting for ", holder, " to leave ", quote(directory_), advice_for(holder)));
+    }
     const Stopwatch waited;
     retry_for(std::chrono::milliseconds::max(), [&] {
       if (try_acquire(others)) return true;
       const bool is_held = lock_ == OpenFile::Lock::busy || others.show_life();
       if (!is_held || std::chrono::duration<double>(waited.seconds()) < timeout) return false;
-      throw IoError(cat(quote(directory_), " is locked by ", describe_holder(directory_),
-                        "; waited ", timeout.count(), " ms"));
+      const std::string holder = describe_holder(directory_);
+      throw IoError(cat(quote(directory_), " is locked by ", holder, "; waited ", timeout.count(),
+                        " ms", advice_for(holder)));
     });
   }
   exclusive_ = lock_ != OpenFile::Lock::unsupported || others.any_was_evicted();

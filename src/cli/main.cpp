@@ -49,13 +49,21 @@ class CommandLine {
       return app_.exit(request);
     } catch (const CLI::ParseError& error) {
       json_ = std::ranges::count(std::span(argv, argv + argc), std::string_view("--json")) > 0;
-      return complain({detail::Failure::Kind::usage, detail::cat(error.what(), " (see --help)")});
+      return complain({detail::Failure::Kind::usage, detail::cat(explain(error), " (see --help)")});
     } catch (...) {
       return complain(detail::Failure::current());
     }
   }
 
  private:
+  [[nodiscard]] std::string explain(const CLI::ParseError& error) const {
+    if (const auto words = app_.remaining(); app_.get_subcommands().empty() && !words.empty())
+      return detail::cat(detail::quote(words.front()), " is no command");
+    if (app_.got_subcommand("check") && error.get_name() == "ExtrasError")
+      return detail::cat(error.what(), "; put -- before the program");
+    return error.what();
+  }
+
   CLI::App& add(const char* name, const char* help, const char* operand,
                 std::function<Result()> command) {
     CLI::App& app = *app_.add_subcommand(name, help);
@@ -82,16 +90,16 @@ class CommandLine {
     compare.add_option("--only", only_, "Compare only this tracked name; may be repeated")
         ->allow_extra_args(false);
 
-    CLI::App& explain = add("why", "Say what a resume would load and reject", "CHECKPOINT",
+    CLI::App& reasons = add("why", "Say what a resume would load and reject", "CHECKPOINT",
                             [this] { return why(operand_, why_); });
-    explain.add_option("--ranks", why_.ranks, "The job's size; by default that which saved")
+    reasons.add_option("--ranks", why_.ranks, "The job's size; by default that which saved")
         ->check(CLI::Range(1, std::numeric_limits<int>::max(), ""));
-    explain.add_flag("--lenient", why_.lenient, "As a job that allows another size");
-    explain
+    reasons.add_flag("--lenient", why_.lenient, "As a job that allows another size");
+    reasons
         .add_option("--with", why_.conditions,
                     "A condition of the job, such as threads=4; may be repeated")
         ->allow_extra_args(false);
-    explain.add_flag("--quick", why_.skip_data, "Check the metadata only");
+    reasons.add_flag("--quick", why_.skip_data, "Check the metadata only");
   }
 
   void add_check() {

@@ -208,7 +208,10 @@ Exported export_weights(const std::string& checkpoint, const std::filesystem::pa
   if (out.native().ends_with('/') || names_directory(out))
     return Export(find_checkpoint(checkpoint), options).write_folder(out);
   require_free(out, options.overwrite);
-  return Export(find_checkpoint(checkpoint), options).write_file(out);
+  Exported exported = Export(find_checkpoint(checkpoint), options).write_file(out);
+  if (out.extension() == ".pt" || out.extension() == ".pth" || out.extension() == ".bin")
+    exported.notes.emplace_back("in spite of its name it is safetensors, not a file of torch.save");
+  return exported;
 }
 
 }  // namespace relight::convert

@@ -25,9 +25,13 @@ std::string Seal::encode() const {
 }
 
 Seal Seal::decode(std::string_view bytes) {
+  if (!magic.starts_with(bytes.substr(0, magic.size()))) {
+    throw DamagedError(
+        "it has no Relight seal; if it is of another format, make a checkpoint of it with `relight "
+        "import` or relight.convert");
+  }
   if (bytes.size() < seal_bytes) throw DamagedError(cat("it has only ", bytes.size(), " bytes"));
-  Unpacker in(bytes);
-  if (in.take(magic.size()) != magic) throw DamagedError("it has no Relight seal");
+  Unpacker in(bytes.substr(magic.size()));
   if (Unpacker(bytes.substr(crc_offset)).get<std::uint32_t>() !=
       crc32(bytes.substr(0, crc_offset))) {
     throw DamagedError("the seal does not match its checksum");

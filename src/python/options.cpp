@@ -18,6 +18,11 @@ std::chrono::milliseconds duration_from(const Value& seconds) {
 class Arguments {
  public:
   explicit Arguments(const Value& given) : given_(given) {}
+  /// The fields of one of Python's groups of options.
+  Arguments(const Value& given, std::string_view type) : given_(given) {
+    if (given.type() != Value::Type::map)
+      detail::throw_not_a(detail::cat("a relight.", type), given);
+  }
 
   template <class T, class Convert>
   void read(const char* name, T& target, Convert convert) const {
@@ -52,7 +57,7 @@ class Arguments {
 };
 
 IoTuning tuning_from(const Value& given) {
-  const Arguments in(given);
+  const Arguments in(given, "IoTuning");
   IoTuning tuning;
   in.read("alignment_bytes", tuning.alignment_bytes);
   in.read("threads", tuning.threads);
@@ -86,7 +91,7 @@ void read_matching(const Arguments& in, auto& options) {
 Interval interval_from(const Value& given) {
   if (given == Value("auto")) return {.automatic = true};
   if (given.type() == Value::Type::string)
-    detail::throw_not_a("'auto' or a number of steps", given);
+    detail::throw_not_a("'auto', a number of steps or a relight.Interval", given);
   if (given.type() != Value::Type::map) return {.steps = given.integer()};
   const Arguments in(given);
   Interval interval;
@@ -96,7 +101,7 @@ Interval interval_from(const Value& given) {
 }
 
 Keep keep_from(const Value& given) {
-  const Arguments in(given);
+  const Arguments in(given, "Keep");
   Keep keep;
   in.read("last", keep.last);
   in.read("best", keep.best);
@@ -108,7 +113,7 @@ Keep keep_from(const Value& given) {
 
 template <class Tier>
 Tier tier_from(const Value& given) {
-  const Arguments in(given);
+  const Arguments in(given, std::is_same_v<Tier, Local> ? "Local" : "Recovery");
   Tier tier;
   in.read("every", tier.every, interval_from);
   in.read("directory", tier.directory, path_from);
@@ -145,7 +150,7 @@ LoadOptions load_options(const Value& given) {
 }
 
 Background background_options(const Value& given) {
-  const Arguments in(given);
+  const Arguments in(given, "Background");
   Background background;
   in.read("overlapped", background.overlapped);
   in.choose("when_busy", background.when_busy,
@@ -157,7 +162,7 @@ Background background_options(const Value& given) {
 Signals signal_options(const Value& given) {
   Signals signals;
   if (given.is_null()) return signals;
-  const Arguments in(given);
+  const Arguments in(given, "Signals");
   in.read("stop", signals.stop);
   in.read("save", signals.save);
   return signals;

@@ -256,6 +256,8 @@ def test_mistakes(run, tmp_path):
     assert ask("ls", tmp_path / "absent", status=3)["kind"] == "io"
     assert "not the directory of a run" in relight("gc", tmp_path, status=3)
     assert not (tmp_path / "lock").exists()
+    assert "'list' is no command" in relight("list", run, status=2)
+    assert "put -- before" in relight("check", "python", "train.py", "--lr", 3, status=2)
     assert "not 'newest'" in relight("show", f"{run}@newest", status=2)
     assert "at or before step 1" in relight("show", f"{run}@1", status=2)
     assert ask("why", run, "--ranks", 0, status=2)["kind"] == "usage"

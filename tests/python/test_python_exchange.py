@@ -398,3 +398,10 @@ relight.save("a.h5", {"norm": norm, "eight": eight, "old": torch.ones(1)})
     found = relight.load("b.h5")
     assert found["norm"]["mean"].tolist() == [5, 5] and sorted(found) == ["eight", "norm", "top5%"]
     assert found["eight"].dtype == torch.float8_e4m3fn
+
+
+def test_an_export_under_the_name_of_a_pickle_says_what_it_is():
+    relight.save("a.h5", {"w": torch.ones(2)})
+    assert "it is safetensors" in str(command("export", "a.h5", "w.pt"))
+    assert "it is safetensors" not in str(command("export", "a.h5", "w.safetensors"))
+    assert safetensors.torch.load_file("w.pt")["w"].tolist() == [1, 1]

@@ -188,6 +188,9 @@ def test_mistakes_are_named(tmp_path):
     for options, message in [
         ({"save_every": 2.5}, "save_every: expected an integer"),
         ({"keep": relight.Keep(last="2")}, "keep: last: expected an integer"),
+        ({"keep": 3}, "keep: expected a relight.Keep"),
+        ({"local": True}, "local: expected a relight.Local"),
+        ({"save_every": "10min"}, "or a relight.Interval"),
         ({"io": "fast"}, "unknown io mode"),
         ({"background": relight.Background(when_busy="drop")}, "'wait' or 'skip'"),
         ({"comm": 3}, "comm is neither"),
@@ -200,8 +203,10 @@ def test_mistakes_are_named(tmp_path):
     with pytest.raises(relight.UsageError, match="names nothing"):
         relight.load(tmp_path / "a.h5", {}, only=[])
     with closing(relight.Run(tmp_path)) as run:
-        with pytest.raises(relight.UsageError, match="epoch: a int cannot be loaded in place"):
+        with pytest.raises(relight.UsageError, match="epoch: this int cannot be loaded in place"):
             run.track(epoch=0)
+        with pytest.raises(relight.UsageError, match=r"as in track\(model=model\)"):
+            run.track(torch.nn.Linear(1, 1))
         with pytest.raises(relight.UsageError, match="tracked already"):
             run.track(a={}).track(a=[])
         run.resume()

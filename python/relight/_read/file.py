@@ -101,7 +101,7 @@ class CheckpointFile(Mapping[str, Any]):
 
     def _title(self) -> str:
         metrics = "".join(f", {name}={value:g}" for name, value in self.metrics.items())
-        return f"{str(self.path)!r}: step {self.step}, {self.world_size} ranks{metrics}"
+        return f"{str(self.path)!r}: step {self.step}, world size {self.world_size}{metrics}"
 
     def _describe(self, name: str) -> str:
         if self._core.is_per_rank(name):

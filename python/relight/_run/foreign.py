@@ -27,9 +27,12 @@ def read(path: str) -> Any:
     except OSError as error:
         raise IoError(f"cannot read {path!r}: {error}") from error
     except pickle.UnpicklingError as error:
-        reason = next((line for line in str(error).splitlines() if "Unsupported" in line), error)
+        # The rest of PyTorch's message advises options that only torch.load has.
+        reason = next(
+            (f": {line!r}" for line in str(error).splitlines() if "Unsupported" in line), ""
+        )
         raise IncompatibleError(
-            f"{path!r} is not PyTorch's, or holds more than tensors and plain data: {reason!r}"
+            f"{path!r} is not PyTorch's, or holds more than tensors and plain data{reason}"
         ) from error
     except Exception as error:  # PyTorch's readers raise all kinds
         raise DamagedError(f"{path!r} is malformed: {error!r}") from error

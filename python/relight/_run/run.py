@@ -115,10 +115,12 @@ class Run:
         """Makes objects part of every checkpoint, under their names. They are loaded in place."""
         state = self._open()[1]
         register_frameworks()
+        if objects and not hasattr(objects, "keys"):
+            raise UsageError("each object needs a name, as in track(model=model)")
         for name, thing in {**(objects or {}), **named}.items():
             if not is_mutable(thing) and not adapter_for(thing):
                 raise UsageError(
-                    f"{name}: a {type(thing).__name__} cannot be loaded in place. Track a dict "
+                    f"{name}: this {type(thing).__name__} cannot be loaded in place. Track a dict "
                     "that holds it, give it state_dict and load_state_dict, or call "
                     "relight.register_adapter."
                 )
