@@ -2,6 +2,7 @@
 #include <thread>
 
 #include "catalog/launches.hpp"
+#include "run/progress_clock.hpp"
 #include "state/json.hpp"
 #include "support/helpers.hpp"
 
@@ -87,6 +88,16 @@ TEST_F(TimeOfARun, IsSharedOutAmongTheFiveKinds) {
   EXPECT_DOUBLE_EQ(account.saving, 15);
   EXPECT_DOUBLE_EQ(account.restarting, 30);
   EXPECT_DOUBLE_EQ(account.waiting, 90);
+}
+
+TEST_F(TimeOfARun, AHangInASaveIsNeitherSavingNorTraining) {
+  detail::ProgressClock clock(directory, "a", 0);
+  {
+    const detail::ProgressClock::Saving saving(&clock);
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    EXPECT_EQ(clock.read().saving_seconds + clock.read().training_seconds, 0);
+  }
+  EXPECT_GE(clock.read().saving_seconds, 0.02);
 }
 
 TEST_F(TimeOfARun, ARollbackUndoesWorkAndAnEarlierReleasesEventsCount) {

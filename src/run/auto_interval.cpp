@@ -68,7 +68,8 @@ void AutoInterval::note_save(double stall_seconds, double busy_seconds) {
 
 void AutoInterval::choose() {
   double between = host_seconds_between_failures / static_cast<double>(hosts_);
-  std::string source = cat("a published rate, for ", count_of(hosts_, "host"));
+  std::string source =
+      cat("a published rate, for ", count_of(static_cast<std::int64_t>(hosts_), "host"));
   if (options_.time_between_failures) {
     between = std::chrono::duration<double>(*options_.time_between_failures).count();
     source = "as given";

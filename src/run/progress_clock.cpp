@@ -36,7 +36,6 @@ JobProgress ProgressClock::read() const {
   const std::scoped_lock lock(mutex_);
   JobProgress now = progress_;
   now.at = unix_time();
-  if (is_saving_) now.saving_seconds += lap_.seconds();
   return now;
 }
 

@@ -13,7 +13,8 @@ namespace relight::detail {
 /// that a job hangs.
 class ProgressClock {
  public:
-  /// While it lives, the time counts as saving. The clock may be null.
+  /// Its life counts as saving once it is over, since a save that never ends is a hang. The clock
+  /// may be null.
   class Saving {
    public:
     explicit Saving(ProgressClock* clock) : clock_(clock) { turn(true); }
