@@ -27,12 +27,11 @@ def read(path: str) -> Any:
     except OSError as error:
         raise IoError(f"cannot read {path!r}: {error}") from error
     except pickle.UnpicklingError as error:
-        # The rest of PyTorch's message advises options that only torch.load has.
-        reason = next(
-            (f": {line!r}" for line in str(error).splitlines() if "Unsupported" in line), ""
-        )
+        # PyTorch wraps the cause in advice about options that only torch.load has.
+        is_wrapped = isinstance(error.__context__, pickle.UnpicklingError)
+        reason = str(error.__context__ if is_wrapped else error)
         raise IncompatibleError(
-            f"{path!r} is not PyTorch's, or holds more than tensors and plain data{reason}"
+            f"{path!r} is not PyTorch's, or holds more than tensors and plain data: {reason!r}"
         ) from error
     except Exception as error:  # PyTorch's readers raise all kinds
         raise DamagedError(f"{path!r} is malformed: {error!r}") from error
