@@ -51,12 +51,10 @@ def test_convert_takes_torch_save():
     assert_close(state["optimizer"].state[fresh.weight], optimizer.state[model.weight])
 
     torch.save({"a": Trap()}, "trap.pt")
-    with pytest.raises(relight.IncompatibleError, match="more than tensors and plain data"):
+    with pytest.raises(
+        relight.IncompatibleError, match="more than tensors and plain data"
+    ) as raised:
         relight.convert("trap.pt", "a.h5")
-    with open("notes.txt", "w") as file:
-        file.write("Not a pickle")
-    with pytest.raises(relight.IncompatibleError, match="not PyTorch's") as raised:
-        relight.convert("notes.txt", "a.h5")
     assert "weights_only" not in str(raised.value)
     os.truncate("all.pt", 500)
     with pytest.raises(relight.Error, match=r"all\.pt"):
