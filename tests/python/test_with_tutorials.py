@@ -9,23 +9,15 @@ from pathlib import Path
 import pytest
 
 from jobs import BIN, ROOT
+from tutorials import apply_diff, code_blocks
 
 FILES = {"python": "train.py", "cpp": "train.cpp", "cmake": "CMakeLists.txt"}
-
-
-def apply_diff(path, diff):
-    text = path.read_text()
-    for hunk in diff.split("\n\n"):
-        old, new = ("".join(re.findall(rf"(?m)^\{sign}(.*\n)", hunk + "\n")) for sign in "-+")
-        assert text.count(old) == 1, old
-        text = text.replace(old, new)
-    path.write_text(text)
 
 
 def follow(page, environment):
     """Returns all that the commands have printed."""
     printed = ""
-    for language, code in re.findall(r"(?s)```(\w+)\n(.*?)```", (ROOT / "docs" / page).read_text()):
+    for language, code in code_blocks(ROOT / "docs" / page):
         if language in FILES:
             Path(FILES[language]).write_text(code)
         elif language == "diff":
