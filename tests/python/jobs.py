@@ -2,9 +2,10 @@
 
 import json
 import os
-import re
 import subprocess
 from pathlib import Path
+
+from pages import code_blocks
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("RELIGHT_BIN", ROOT / "build/bin"))
@@ -38,6 +39,6 @@ def probe(program, command, arguments, ranks=1, **options):
 
 def python_block(page, containing):
     """The Python example on a page of docs/ that contains some text."""
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
-    (block,) = [block for block in blocks if containing in block]
+    blocks = code_blocks(ROOT / "docs" / page)
+    (block,) = [code for language, code in blocks if language == "python" and containing in code]
     return block

@@ -13,6 +13,7 @@ import torch.distributed.checkpoint as dcp
 from torch.distributed.checkpoint.state_dict import get_optimizer_state_dict
 
 from jobs import BIN, ROOT
+from pages import code_blocks
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -42,11 +43,15 @@ struct Context {
 CUDA_CONTEXT = "float* weights; cudaStream_t stream; curandStateXORWOW* curand_states;"
 
 
-def blocks(language):
-    pattern = re.compile(rf"^```(?:{language})\n(.*?)^```", re.DOTALL | re.MULTILINE)
+def blocks(*languages):
     # test_with_tutorials.py runs the others.
     pages = [page for page in PAGES if "tutorial" not in page.name]
-    return [(page.name, block) for page in pages for block in pattern.findall(page.read_text())]
+    return [
+        (page.name, code)
+        for page in pages
+        for language, code in code_blocks(page)
+        if language in languages
+    ]
 
 
 def flags_of(units, target):
@@ -132,7 +137,7 @@ def test_the_first_commands_run(tmp_path):
 
 def test_the_other_commands_parse_and_their_flags_and_targets_exist():
     makefile = (ROOT / "Makefile").read_text()
-    for _, code in blocks("sh|bash"):
+    for _, code in blocks("sh", "bash"):
         subprocess.run(["bash", "-n"], input=code, text=True, check=True)
         for program, rest in re.findall(
             r"\b(relight-bench|relight-train) (.*)", code.replace("\\\n", " ")

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from jobs import BIN, ROOT
-from tutorials import apply_diff, code_blocks
+from pages import apply_diff, code_blocks
 
 FILES = {"python": "train.py", "cpp": "train.cpp", "cmake": "CMakeLists.txt"}
 

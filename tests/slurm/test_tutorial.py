@@ -7,7 +7,7 @@ from cluster import ROOT, Job, call, sbatch
 
 def test_its_script_trains_on_two_nodes_to_the_bits_of_one_process(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "tests/python")
-    from tutorials import apply_diff, code_blocks
+    from pages import apply_diff, code_blocks
 
     files = {"python": "train.py", "bash": "train.sbatch"}
     for language, code in code_blocks(ROOT / "docs/tutorial.md"):

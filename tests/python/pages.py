@@ -1,11 +1,11 @@
-"""Reads the code of a tutorial's page."""
+"""Reads the code on the pages of the manual."""
 
 import re
 
 
 def code_blocks(page):
     """Each with its language."""
-    return re.findall(r"(?s)```(\w+)\n(.*?)```", page.read_text())
+    return re.findall(r"(?ms)^```(\w+)\n(.*?)^```", page.read_text())
 
 
 def apply_diff(path, diff):
